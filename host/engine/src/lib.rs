@@ -1,0 +1,1 @@
+//! Scheduler, paged KV cache, prefix cache and sampling stages.

@@ -1,0 +1,1 @@
+//! Tensor operations, in a portable form and tuned for the CPU at hand.
