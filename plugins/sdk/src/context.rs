@@ -1,0 +1,18 @@
+//! Settings, logs, the clock and entropy. `std` has none of these in WebAssembly.
+
+use crate::bindings::api::sconce::plugin::context as host;
+use crate::{Fields, Result, json};
+
+pub use host::{Level, log, now_ms, random, request_id, tenant};
+
+/// Reads this plugin's settings. A bad one is the operator's to fix, so `read`'s error becomes a 500.
+pub fn config<T>(read: impl FnOnce(&Fields) -> Result<T>) -> Result<T> {
+    json::object(&host::config())
+        .and_then(|config| read(&Fields::new(&config)))
+        .map_err(|error| crate::Error::internal(format!("bad plugin setting: {}", error.message)))
+}
+
+/// `prefix` and 128 random bits in hexadecimal.
+pub fn random_id(prefix: &str) -> String {
+    format!("{prefix}{:016x}{:016x}", random(), random())
+}

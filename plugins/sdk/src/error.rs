@@ -1,0 +1,77 @@
+//! Making and reading the contract's errors.
+
+use crate::{Error, Value, json};
+
+/// The result of anything that can fail a request.
+pub type Result<T, E = Error> = std::result::Result<T, E>;
+
+impl Error {
+    /// An error with an HTTP status, a stable code, and a message that names the cause.
+    pub fn new(status: u16, code: &str, message: impl Into<String>) -> Self {
+        Self {
+            status,
+            code: code.to_owned(),
+            message: message.into(),
+            extra: String::new(),
+        }
+    }
+
+    /// A 400: the client's mistake.
+    pub fn invalid(message: impl Into<String>) -> Self {
+        Self::new(400, "invalid_request", message)
+    }
+
+    /// A 400 about one field or option. The message is the field's name followed by `complaint`.
+    pub fn invalid_param(param: &str, complaint: &str) -> Self {
+        Self::invalid(format!("`{param}` {complaint}")).with("param", param)
+    }
+
+    /// A 500: nothing that the client can fix.
+    pub fn internal(message: impl Into<String>) -> Self {
+        Self::new(500, "plugin_failed", message)
+    }
+
+    /// Sets a key of `extra`.
+    #[must_use]
+    pub fn with(mut self, key: &str, value: impl Into<Value>) -> Self {
+        let mut extra = json::object(&self.extra).unwrap_or_default();
+        extra.insert(key.to_owned(), value.into());
+        self.extra = Value::Object(extra).to_string();
+        self
+    }
+
+    /// A key of `extra`, such as `param`; null if it is absent.
+    pub fn detail(&self, key: &str) -> Value {
+        json::object(&self.extra)
+            .ok()
+            .and_then(|mut extra| extra.remove(key))
+            .unwrap_or_default()
+    }
+
+    /// Whether the client has left, so that there is nobody to tell.
+    pub fn is_client_gone(&self) -> bool {
+        self.code == "client_gone"
+    }
+
+    /// A plain body, for a protocol with no error shape of its own.
+    pub fn to_json(&self) -> Value {
+        json!({ "error": { "code": self.code, "message": self.message } })
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn details_add_up() {
+        let error = Error::invalid_param("n", "is too large").with("retry_after", 2);
+        assert_eq!(
+            (error.status, error.message.as_str()),
+            (400, "`n` is too large")
+        );
+        assert_eq!(error.detail("param"), "n");
+        assert_eq!(error.detail("retry_after"), 2);
+        assert_eq!(error.detail("plugin"), Value::Null);
+    }
+}

@@ -1,0 +1,65 @@
+//! Whole bodies, in and out.
+
+use crate::{Error, Object, Request, Response, Result, Route, Value, json};
+
+/// The most that one `read` asks for.
+const READ_BYTES: u32 = 1 << 20;
+
+impl Request {
+    /// The method and path, for matching against the manifest's routes.
+    pub fn route(&self) -> Route {
+        Route::new(self.method(), self.path())
+    }
+
+    /// The first header of this name, which must be in lower case.
+    pub fn header(&self, name: &str) -> Option<String> {
+        self.headers()
+            .into_iter()
+            .find(|(key, _)| key == name)
+            .map(|(_, value)| value)
+    }
+
+    /// The rest of the body. The host fails it with a 413 once it passes the server's size limit.
+    pub fn bytes(&self) -> Result<Vec<u8>> {
+        let mut body = Vec::new();
+        loop {
+            match self.read(READ_BYTES)? {
+                more if more.is_empty() => return Ok(body),
+                more => body.extend(more),
+            }
+        }
+    }
+
+    /// The body as a JSON object, whatever its content type says, since curl's default is a form.
+    pub fn json(&self) -> Result<Object> {
+        json::from_client(&self.bytes()?, "the request body")
+    }
+}
+
+impl Response {
+    /// Sends a whole JSON response.
+    pub fn send_json(&self, status: u16, body: &Value) -> Result<()> {
+        self.send_json_text(status, &body.to_string())
+    }
+
+    /// Sends a whole JSON response that is already written out.
+    pub fn send_json_text(&self, status: u16, body: &str) -> Result<()> {
+        self.send(status, Vec::new(), body)
+    }
+
+    /// Sends `body` with the error's status, and with `Retry-After` if the error says when.
+    pub fn send_error(&self, error: &Error, body: &Value) -> Result<()> {
+        let seconds = error
+            .detail("retry_after")
+            .as_f64()
+            .map(|seconds| seconds.ceil() as u64);
+        let retry = seconds.map(|seconds| ("retry-after".to_owned(), seconds.to_string()));
+        self.send(error.status, retry.into_iter().collect(), &body.to_string())
+    }
+
+    fn send(&self, status: u16, mut headers: Vec<(String, String)>, body: &str) -> Result<()> {
+        headers.push(("content-type".to_owned(), "application/json".to_owned()));
+        self.start(status, &headers)?;
+        self.finish(body.as_bytes())
+    }
+}
