@@ -1,0 +1,103 @@
+//! Byte for byte against transformers. `fixtures/make.py` records what it renders.
+
+use std::io::Write;
+use std::path::Path;
+
+use sconce_sdk::{Segment, Value, json};
+use sha2::{Digest, Sha256};
+
+use super::{conversation, join, render, template};
+
+fn digest(text: &str) -> String {
+    Sha256::digest(text)
+        .iter()
+        .take(12)
+        .map(|byte| format!("{byte:02x}"))
+        .collect()
+}
+
+fn fixture(text: &str) -> Value {
+    json::object(text).unwrap().into()
+}
+
+/// A stand-in for the model's vocabulary: whatever its template spells like a marker.
+fn markers_in(source: &str) -> Vec<&str> {
+    let mut markers = vec!["<s>", "</s>"];
+    for (start, opener) in source.match_indices(['<', '[']) {
+        let Some(length) = source[start..].find(if opener == "<" { '>' } else { ']' }) else {
+            continue;
+        };
+        let inside = &source[start + 1..start + length];
+        let fits = |next: char| {
+            "/_|｜▁".contains(next)
+                || next.is_ascii_uppercase()
+                || opener == "<" && next.is_alphabetic()
+        };
+        if !inside.is_empty() && inside.chars().all(fits) {
+            markers.push(&source[start..=start + length]);
+        }
+    }
+    markers
+}
+
+#[test]
+fn jinja_features_match_transformers() {
+    let cases = fixture(include_str!("../../fixtures/cases.json"));
+    let expected = fixture(include_str!("../../fixtures/expected.json"));
+    let mut wrong = Vec::new();
+    for (name, source) in cases["snippets"].as_object().unwrap() {
+        let rendered = render(
+            source.as_str().unwrap(),
+            cases["snippet_conversation"].clone(),
+        );
+        if rendered.as_deref().ok() != Some(expected["snippets"][name].as_str().unwrap()) {
+            wrong.push(format!(
+                "{name}: {rendered:?}, expected {}",
+                expected["snippets"][name]
+            ));
+        }
+    }
+    assert!(wrong.is_empty(), "{}", wrong.join("\n"));
+}
+
+#[test]
+fn published_templates_match_transformers() {
+    let Some(samples) = std::env::var_os("SCONCE_SAMPLES") else {
+        // The test harness would swallow `eprintln!`.
+        writeln!(
+            std::io::stderr(),
+            "skipped: published templates need SCONCE_SAMPLES"
+        )
+        .unwrap();
+        return;
+    };
+    let cases = fixture(include_str!("../../fixtures/cases.json"));
+    let expected = fixture(include_str!("../../fixtures/expected.json"));
+    let mut wrong = Vec::new();
+    for (file, digests) in expected["templates"].as_object().unwrap() {
+        let source =
+            std::fs::read_to_string(Path::new(&samples).join("chat-templates").join(file)).unwrap();
+        let markers = markers_in(&source);
+        for (name, case) in cases["conversations"].as_object().unwrap() {
+            let rendered = template(&source, &markers).render(conversation(case));
+            let is_right = match (&rendered, digests[name].as_str().unwrap()) {
+                (Err(error), "refused") => error.status == 400 && error.message.contains("refused"),
+                // The template itself trips in Python, so there is nothing to match.
+                (_, "failed") => true,
+                (Ok(segments), expected) => {
+                    // No message of these spells a marker that must stay text.
+                    let is_missed = |segment: &Segment| matches!(segment, Segment::Text(text) if markers.iter().any(|m| text.contains(m)));
+                    digest(&join(segments, "", "")) == expected && !segments.iter().any(is_missed)
+                }
+                (Err(_), _) => false,
+            };
+            if !is_right {
+                wrong.push(format!(
+                    "{file}, {name}: {:?}",
+                    rendered.map(|all| join(&all, "«", "»"))
+                ));
+            }
+        }
+    }
+    assert!(wrong.is_empty(), "{}", wrong.join("\n"));
+}
