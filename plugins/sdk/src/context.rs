@@ -5,7 +5,7 @@ use crate::{Fields, Result, json};
 
 pub use host::{Level, log, now_ms, random, request_id, tenant};
 
-/// Reads this plugin's settings. A bad one is the operator's to fix, so `read`'s error becomes a 500.
+/// Reads this plugin's settings. A bad one is the operator's to fix, so an error becomes a 500.
 pub fn config<T>(read: impl FnOnce(&Fields) -> Result<T>) -> Result<T> {
     json::object(&host::config())
         .and_then(|config| read(&Fields::new(&config)))

@@ -32,7 +32,7 @@ pub trait Sampler: Sized + 'static {
     }
 }
 
-/// Reshapes a reply as it is written. Export it with [`export_formatter!`](crate::export_formatter).
+/// Reshapes a reply as it comes. Export it with [`export_formatter!`](crate::export_formatter).
 pub trait Formatter: Sized + 'static {
     /// Returns `None` when this turn does not concern the formatter.
     fn begin(turn: &Turn) -> Result<Option<Self>>;

@@ -49,7 +49,7 @@ impl EventStream {
     }
 }
 
-/// An event with no name. Each line of `text` gets a field of its own, so no text can end the event.
+/// An event with no name. Each line of `text` gets its own field, so no text can end the event.
 pub fn data(text: &str) -> String {
     let lines = text
         .replace("\r\n", "\n")

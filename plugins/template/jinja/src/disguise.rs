@@ -7,7 +7,7 @@
 use std::collections::BTreeSet;
 
 use crate::context::ROLES;
-use crate::markers::{Markers, Piece};
+use crate::markers::{Markers, Piece, SENTINELS};
 
 /// The words that a template may compare its inputs with, or look up in them.
 pub struct Words<'a>(BTreeSet<&'a str>);
@@ -63,6 +63,8 @@ fn other_character(character: char) -> char {
         '9' => '0',
         '~' => '^',
         _ if character.is_ascii() => '~',
+        // Its neighbours may be sentinels.
+        _ if SENTINELS.contains(&character) => '\u{10000}',
         _ => (1..16)
             .filter_map(|bits| char::from_u32(u32::from(character) ^ bits))
             .find(|other| !other.is_whitespace())

@@ -27,7 +27,7 @@ pub fn new(now_ms: u64, sentinels: Vec<char>) -> Environment<'static> {
         .lstrip_blocks(true)
         .build();
     environment.set_syntax(syntax.expect("the delimiters are the default ones"));
-    environment.set_unknown_method_callback(minijinja_contrib::pycompat::unknown_method_callback);
+    environment.set_unknown_method_callback(python::method);
 
     environment.add_function(
         "raise_exception",

@@ -13,7 +13,7 @@ use aho_corasick::nfa::noncontiguous::NFA;
 use sconce_sdk::{Error, Result};
 
 /// Unicode's two planes for private use. No change of case or trimming touches them.
-const SENTINELS: RangeInclusive<char> = '\u{f0000}'..='\u{10ffff}';
+pub const SENTINELS: RangeInclusive<char> = '\u{f0000}'..='\u{10ffff}';
 
 /// The characters in the inputs that can therefore not be sentinels.
 #[derive(Default)]

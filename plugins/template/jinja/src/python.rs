@@ -1,7 +1,44 @@
-//! Values written as Python writes them, which is what models were trained on.
+//! Python's ways with values, which are what templates expect and models were trained on.
 
 use minijinja::value::{Kwargs, ValueKind, from_args};
-use minijinja::{Error, ErrorKind, Value};
+use minijinja::{Error, ErrorKind, State, Value};
+use minijinja_contrib::pycompat;
+
+/// Calls a method of Python's: one of pycompat's, or one of the string methods that it lacks.
+pub fn method(
+    state: &mut State,
+    value: &Value,
+    name: &str,
+    arguments: &[Value],
+) -> Result<Value, Error> {
+    let (Some(text), Some(part)) = (value.as_str(), arguments.first().and_then(Value::as_str))
+    else {
+        return pycompat::unknown_method_callback(state, value, name, arguments);
+    };
+    let around = |(before, after)| [before, part, after];
+    Ok(match name {
+        "removeprefix" => text.strip_prefix(part).unwrap_or(text).into(),
+        "removesuffix" => text.strip_suffix(part).unwrap_or(text).into(),
+        "partition" => Value::from_iter(text.split_once(part).map_or([text, "", ""], around)),
+        "rpartition" => Value::from_iter(text.rsplit_once(part).map_or(["", "", text], around)),
+        "rsplit" => {
+            let cuts = arguments
+                .get(1)
+                .and_then(Value::as_usize)
+                .unwrap_or(usize::MAX);
+            let pieces: Vec<&str> = text.rsplitn(cuts.saturating_add(1), part).collect();
+            pieces.into_iter().rev().collect()
+        }
+        "index" => {
+            let missing = || Error::new(ErrorKind::InvalidOperation, "substring not found");
+            text[..text.find(part).ok_or_else(missing)?]
+                .chars()
+                .count()
+                .into()
+        }
+        _ => return pycompat::unknown_method_callback(state, value, name, arguments),
+    })
+}
 
 /// Python's `str`.
 pub fn str(value: &Value) -> String {

@@ -1,5 +1,6 @@
 //! From a conversation to segments.
 
+use std::cell::LazyCell;
 use std::ops::Range;
 
 use minijinja::ErrorKind;
@@ -29,14 +30,7 @@ impl ChatTemplate {
     pub fn render(&self, conversation: Conversation) -> Result<Vec<Segment>> {
         let words = Words::of(&self.source);
         let mut context = context::build(conversation, words.has("developer"))?;
-        let continues = context.get("continue_final_message") == Some(&Value::Bool(true));
-        if let Some(Value::String(content)) = context::messages(&mut context)
-            .next_back()
-            .filter(|_| continues)
-            .map(|last| &mut last["content"])
-        {
-            content.push_str(CONTINUE_HERE);
-        }
+        let continues = tag_last_message(&mut context);
 
         let mut markers = self.markers_beside(&context)?;
         let source = markers.sign(&environment::prepare(&self.source), cannot_be_code)?;
@@ -118,6 +112,8 @@ fn refuse_dropped_roles(context: &mut Object, words: &Words, prompt: &str) -> Re
     // Each search reads the whole prompt, so their number is limited.
     const MAX_OTHER_ROLES: usize = 64;
     let mut seen = Vec::new();
+    // A template may change the case of a role.
+    let prompt = LazyCell::new(|| prompt.to_lowercase());
     for (index, message) in context::messages(context).enumerate() {
         let role = message["role"].as_str().unwrap_or_default();
         if ROLES.contains(&role) || words.has(role) || seen.contains(&role) {
@@ -126,9 +122,7 @@ fn refuse_dropped_roles(context: &mut Object, words: &Words, prompt: &str) -> Re
         seen.push(role);
         let complaint = if seen.len() > MAX_OTHER_ROLES {
             format!("is past the limit of {MAX_OTHER_ROLES} different roles")
-        } else if !prompt.contains(role.trim())
-            && !prompt.to_lowercase().contains(&role.trim().to_lowercase())
-        {
+        } else if !prompt.contains(&role.trim().to_lowercase()) {
             "is not a role that the model's chat template has".to_owned()
         } else {
             continue;
@@ -139,6 +133,18 @@ fn refuse_dropped_roles(context: &mut Object, words: &Words, prompt: &str) -> Re
         ));
     }
     Ok(())
+}
+
+/// Returns whether the last message is to be continued, and if so tags its end.
+fn tag_last_message(context: &mut Object) -> bool {
+    let continues = context.get("continue_final_message") == Some(&Value::Bool(true));
+    if continues
+        && let Some(last) = context::messages(context).next_back()
+        && let Value::String(content) = &mut last["content"]
+    {
+        content.push_str(CONTINUE_HERE);
+    }
+    continues
 }
 
 fn end_of_last_message(prompt: &str) -> Result<usize> {
@@ -195,7 +201,7 @@ fn reword(error: &minijinja::Error, markers: &Markers) -> Error {
     match error.kind() {
         SyntaxError | BadEscape | UnknownFilter | UnknownFunction | UnknownTest => {
             Error::internal(format!(
-                "the chat template cannot be read: {cause}; give the jinja plugin another as `template`"
+                "the template cannot be read: {cause}; the setting `jinja.template` replaces it"
             ))
         }
         _ => Error::invalid(format!(

@@ -4,8 +4,8 @@ use sconce_sdk::{Conversation, Fields, Object, Result, Value, json};
 
 use super::messages;
 
-/// Each choice is a generation of its own, and the host limits how many one request may hold.
-const MAX_CHOICES: usize = 16;
+/// OpenAI's own limit. Each choice is a generation, which the host may limit further.
+const MAX_CHOICES: usize = 128;
 
 /// Fields that never pass as options: those that are read here, and those with no bearing on a
 /// reply. `prompt_logprobs` would have the host mix the prompt's scores with the reply's.
@@ -291,7 +291,7 @@ pub mod tests {
             ("web_search_options", json!({})),
             ("top_logprobs", json!(2)),
             ("n", json!(0)),
-            ("n", json!(17)),
+            ("n", json!(129)),
             ("stop", json!([1])),
             ("stream", json!("yes")),
             ("max_completion_tokens", json!(-2)),
