@@ -1,0 +1,8 @@
+//! Loads models through the public API, from good files and from damaged ones.
+
+mod damage;
+mod folder;
+mod gguf;
+mod reference;
+mod script;
+mod support;
