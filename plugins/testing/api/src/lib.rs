@@ -1,0 +1,84 @@
+//! `POST /faulty/{fault}` misbehaves, and `POST /show/{what}` reports what the host gave it.
+//!
+//! The query says when: `late` is after the first byte, `late-unannounced` is that with no
+//! `on-abort`, and `twice` traps in `fail` as well.
+
+mod show;
+
+use sconce_sdk::inference::{self, Generation};
+use sconce_sdk::{Api, Error, Request, Response, Result, Segment, Value, json};
+
+struct Faulty;
+
+impl Api for Faulty {
+    fn handle(request: &Request, response: &Response) -> Result<()> {
+        let body = Value::Object(request.json()?);
+        let path = request.path();
+        if let Some(what) = path.strip_prefix("/show/") {
+            return response.send_json(200, &show::show(what, request, &body)?);
+        }
+        if request.query().starts_with("late") {
+            response.start(200, &[])?;
+            if request.query() == "late" {
+                response.on_abort(b"aborted");
+            }
+            response.write(b"begun;")?;
+        }
+        misbehave(path.trim_start_matches("/faulty/"), &body, response)
+    }
+
+    fn fail(request: &Request, error: &Error, response: &Response) -> Result<()> {
+        if request.query() == "twice" {
+            faulty_faults::commit("trap")?;
+        }
+        let worded = json!({ "faulty": { "code": error.code, "message": error.message } });
+        response.send_error(error, &worded)
+    }
+}
+
+fn misbehave(fault: &str, body: &Value, response: &Response) -> Result<()> {
+    match fault {
+        "no-response" => return Ok(()),
+        "handles" => loop {
+            std::mem::forget(inference::open(None)?);
+        },
+        "generations" => loop {
+            std::mem::forget(generate(body)?);
+        },
+        "loop-while-generating" => {
+            let _unread = generate(body)?;
+            faulty_faults::commit("loop")?;
+        }
+        "response-flood" => loop {
+            response.write(&[b'x'; 1 << 14])?;
+        },
+        "flood-while-generating" => {
+            let _unread = generate(body)?;
+            misbehave("response-flood", body, response)?;
+        }
+        "head" => {
+            let text = |key: &str| body[key].as_str().unwrap_or("x").to_owned();
+            let status = body["status"].as_u64().unwrap_or(200) as u16;
+            let count = body["count"].as_u64().unwrap_or(1) as usize;
+            response.start(status, &vec![(text("name"), text("value")); count])?;
+        }
+        fault => faulty_faults::commit(fault)?,
+    }
+    response.finish(b"survived")
+}
+
+/// Continues the body's `prompt` or `tokens`, with the whole body as options.
+fn generate(body: &Value) -> Result<Generation> {
+    let prompt = match body["tokens"].as_array() {
+        Some(ids) => Segment::Tokens(
+            ids.iter()
+                .flat_map(Value::as_u64)
+                .map(|id| id as u32)
+                .collect(),
+        ),
+        None => Segment::Markup(body["prompt"].as_str().unwrap_or_default().to_owned()),
+    };
+    inference::complete(&inference::open(None)?, &[prompt], &body.to_string())
+}
+
+sconce_sdk::export_api!(Faulty);

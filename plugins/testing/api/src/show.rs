@@ -1,0 +1,81 @@
+//! What a plugin can see of the host, as JSON.
+
+use std::sync::atomic::{AtomicU32, Ordering};
+
+use sconce_sdk::inference::{self, Event};
+use sconce_sdk::{Conversation, Delta, Error, Message, Request, Result, Value, context, json};
+
+/// One WASI interface, imported as a Python or JavaScript plugin would.
+mod wasi_bindings {
+    #![allow(missing_docs, unsafe_code)]
+
+    wit_bindgen::generate!({
+        inline: "
+            package wasi:cli@0.2.0;
+            interface environment {
+                get-environment: func() -> list<tuple<string, string>>;
+                get-arguments: func() -> list<string>;
+            }
+            world uses-environment { import environment; }
+        ",
+    });
+}
+
+/// Stays at one if each request has an instance of its own.
+static REQUESTS_SEEN: AtomicU32 = AtomicU32::new(0);
+
+pub fn show(what: &str, request: &Request, body: &Value) -> Result<Value> {
+    match what {
+        "request" => surroundings(request),
+        "prompt" => prompt(body),
+        "events" => events(body),
+        _ => Err(Error::invalid("nothing to show by that name")),
+    }
+}
+
+fn surroundings(request: &Request) -> Result<Value> {
+    use wasi_bindings::wasi::cli::environment;
+    Ok(json!({
+        "headers": Value::from_iter(request.headers()),
+        "query": request.query(),
+        "config": context::config(|config| {
+            Ok(Value::from_iter(config.entries().map(|(key, value)| (key.clone(), value.clone()))))
+        })?,
+        "tenant": context::tenant(),
+        "request_id": context::request_id(),
+        "requests_seen": REQUESTS_SEEN.fetch_add(1, Ordering::Relaxed) + 1,
+        "environment": environment::get_environment(),
+        "arguments": environment::get_arguments(),
+    }))
+}
+
+fn prompt(body: &Value) -> Result<Value> {
+    let message = |message: &Value| {
+        let text = |key: &str| message[key].as_str().unwrap_or_default();
+        Message::text(text("role"), text("content"))
+    };
+    let messages = body["messages"]
+        .as_array()
+        .into_iter()
+        .flatten()
+        .map(message);
+    let model = inference::open(None)?;
+    let segments = inference::render(&model, &Conversation::new(messages.collect()))?;
+    let ids = model.tokenize(&segments)?;
+    Ok(json!({ "text": model.detokenize(&ids)?, "ids": ids }))
+}
+
+fn events(body: &Value) -> Result<Value> {
+    let mut events = Vec::new();
+    crate::generate(body)?.for_each(|event| {
+        events.push(match event {
+            Event::Delta(Delta::Text(text)) => json!({ "text": text }),
+            Event::Delta(Delta::Marker(marker)) => json!({ "marker": marker.text }),
+            Event::Score(score) => json!({ "score": [score.position, score.token, score.logprob] }),
+            Event::Finished(end) => json!({ "finished": [end.reason, end.output_tokens] }),
+            other => json!({ "other": format!("{other:?}") }),
+        });
+        Ok(())
+    })?;
+    Ok(events.into())
+}

@@ -1,0 +1,33 @@
+//! A sampler that commits the fault named in the option `sampler`.
+
+use faulty_faults::{Planned, commit};
+use sconce_sdk::{Logits, Plan, Result, Sampler, Turn};
+
+struct Faulty(Planned);
+
+impl Sampler for Faulty {
+    fn begin(turn: &Turn, plan: &Plan) -> Result<Option<Self>> {
+        let Some(planned) = Planned::read(turn, "sampler")? else {
+            return Ok(None);
+        };
+        match planned.at_begin() {
+            "bad-token" => plan.bias(&[(u32::MAX, 1.0)])?,
+            "no-policy" => return plan.step_by_step().map(|()| None),
+            "stop" => turn.stop("content_filter"),
+            fault => commit(fault)?,
+        }
+        Ok(Some(Self(planned)))
+    }
+
+    fn adjust(&mut self, turn: &Turn, logits: &Logits) -> Result<bool> {
+        match self.0.at_step() {
+            "bad-token" => logits.keep(&[u32::MAX])?,
+            "late-option" => turn.set_option("max_tokens", "1")?,
+            "stop" => turn.stop("content_filter"),
+            fault => commit(fault)?,
+        }
+        Ok(true)
+    }
+}
+
+sconce_sdk::export_sampler!(Faulty);
