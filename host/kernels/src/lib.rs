@@ -1,1 +1,29 @@
 //! Tensor operations, in a portable form and tuned for the CPU at hand.
+//!
+//! Each operation takes and returns `f32` tensors with one row per token. Its portable form is
+//! plain candle: it runs on any device, and the tests hold the tuned form to it. The [`Backend`]
+//! that an operation was made with decides which form runs.
+//!
+//! In the tuned forms a row's arithmetic has one fixed order, so its result does not depend on the
+//! other rows, on the number of threads, or on how a sequence was cut into batches.
+
+mod backend;
+mod block;
+#[allow(unsafe_code)]
+#[cfg_attr(not(target_arch = "x86_64"), allow(dead_code, unused))]
+mod cpu;
+mod format;
+mod level;
+mod matrix;
+mod ops;
+#[cfg(test)]
+mod tests;
+
+pub use backend::{Backend, DeviceChoice, MAX_THREADS};
+pub use candle_core::{Error, Result};
+pub use format::Format;
+pub use level::Level;
+pub use matrix::RawMatrix;
+pub use ops::{
+    GatedLinear, Heads, KvCache, Linear, PAGE_TOKENS, RmsNorm, Rope, Rotation, Run, Runs,
+};

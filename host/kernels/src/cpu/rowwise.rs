@@ -1,0 +1,104 @@
+//! Kernels that work on each row by itself. They are plain loops, which the compiler vectorizes.
+
+use super::{
+    Cpu,
+    simd::{Kernel, Simd},
+};
+
+/// Enough work for an item that handing it to another thread pays.
+pub const FLOATS_PER_ITEM: usize = 4096;
+
+impl Cpu {
+    /// Scales each row of `input` to a mean square of one, and then by `weight`.
+    pub fn rms_norm(&self, input: &[f32], weight: &[f32], epsilon: f32) -> Vec<f32> {
+        let mut out = vec![0.0; input.len()];
+        let len = FLOATS_PER_ITEM.next_multiple_of(weight.len());
+        self.pool.chunks(&mut out, len, |item, out| {
+            self.isa.run(RmsNorm {
+                input: &input[item * len..],
+                weight,
+                epsilon,
+                out,
+            });
+        });
+        out
+    }
+
+    /// Rotates the first `heads` heads of each row by that row of `turns`: a cosine for each pair
+    /// of a head, and then a sine.
+    pub fn rotate(
+        &self,
+        rows: &mut [f32],
+        width: usize,
+        heads: usize,
+        turns: &[f32],
+        head_dim: usize,
+    ) {
+        let rows_per_item = FLOATS_PER_ITEM.div_ceil(width);
+        self.pool.chunks(rows, rows_per_item * width, |item, rows| {
+            let turns = &turns[item * rows_per_item * head_dim..];
+            self.isa.run(Rotate {
+                rows,
+                width,
+                heads,
+                turns,
+                head_dim,
+            });
+        });
+    }
+}
+
+struct RmsNorm<'a> {
+    input: &'a [f32],
+    weight: &'a [f32],
+    epsilon: f32,
+    out: &'a mut [f32],
+}
+
+impl Kernel for RmsNorm<'_> {
+    #[inline(always)]
+    fn compute<S: Simd>(self, s: S) {
+        let width = self.weight.len();
+        for (row, out) in self
+            .input
+            .chunks_exact(width)
+            .zip(self.out.chunks_exact_mut(width))
+        {
+            let vectors = row.chunks_exact(S::LANES);
+            let rest: f32 = vectors.remainder().iter().map(|x| x * x).sum();
+            let mut squares = s.splat(0.0);
+            for vector in vectors {
+                squares = s.mul_add(s.read(vector), s.read(vector), squares);
+            }
+            let scale = 1.0 / ((s.sum_lanes(squares) + rest) / width as f32 + self.epsilon).sqrt();
+            for ((out, x), weight) in out.iter_mut().zip(row).zip(self.weight) {
+                *out = x * scale * weight;
+            }
+        }
+    }
+}
+
+struct Rotate<'a> {
+    rows: &'a mut [f32],
+    width: usize,
+    heads: usize,
+    turns: &'a [f32],
+    head_dim: usize,
+}
+
+impl Kernel for Rotate<'_> {
+    #[inline(always)]
+    fn compute<S: Simd>(self, _: S) {
+        let half = self.head_dim / 2;
+        let turns = self.turns.chunks_exact(self.head_dim);
+        for (row, turns) in self.rows.chunks_exact_mut(self.width).zip(turns) {
+            let (cosines, sines) = turns.split_at(half);
+            for head in row.chunks_exact_mut(self.head_dim).take(self.heads) {
+                let (xs, ys) = head.split_at_mut(half);
+                for ((x, y), (cos, sin)) in xs.iter_mut().zip(ys).zip(cosines.iter().zip(sines)) {
+                    (*x, *y) = (*x * cos - *y * sin, *y * cos + *x * sin);
+                }
+            }
+        }
+    }
+}

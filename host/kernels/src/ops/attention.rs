@@ -1,0 +1,160 @@
+//! Causal attention with a paged cache of keys and values.
+
+use std::{collections::HashMap, sync::Arc};
+
+use candle_core::{DType, Result, Tensor, bail};
+use half::f16;
+
+use super::custom;
+use crate::{
+    Backend, PAGE_TOKENS, Run, Runs,
+    cpu::{Cpu, Pages},
+};
+
+/// The shape of attention.
+#[derive(Debug, Clone, Copy)]
+pub struct Heads {
+    /// The number of query heads, a multiple of `kv`.
+    pub query: usize,
+    /// The number of key heads, and of value heads.
+    pub kv: usize,
+    /// The length of each head.
+    pub dim: usize,
+}
+
+impl Heads {
+    /// The length of a row of queries, keys and values.
+    pub(crate) fn width(self) -> usize {
+        (self.query + 2 * self.kv) * self.dim
+    }
+
+    /// The query heads that share a KV head.
+    pub(crate) fn group(self) -> usize {
+        self.query / self.kv
+    }
+}
+
+/// The keys and values of every layer, as `f16`. A page takes memory from its first use.
+pub struct KvCache {
+    heads: Heads,
+    layers: usize,
+    pages: usize,
+    store: Store,
+}
+
+enum Store {
+    Tuned(Arc<Cpu>, Pages),
+    /// By layer and page, a row of keys and values for each slot.
+    Portable(HashMap<(usize, u32), Tensor>),
+}
+
+impl KvCache {
+    /// The memory that a page takes, at most.
+    pub fn page_bytes(layers: usize, heads: Heads) -> usize {
+        Pages::page_bytes(layers, heads)
+    }
+
+    /// A cache with the pages `0..pages`.
+    pub fn new(backend: &Backend, layers: usize, heads: Heads, pages: usize) -> Result<Self> {
+        if heads.width() == 0 || heads.query == 0 || !heads.query.is_multiple_of(heads.kv) {
+            bail!("expected query heads in equal groups for each KV head, found {heads:?}");
+        }
+        let store = match backend.tuned() {
+            Some(cpu) => Store::Tuned(Arc::clone(cpu), Pages::new(layers, heads, pages)?),
+            None => Store::Portable(HashMap::new()),
+        };
+        Ok(Self {
+            heads,
+            layers,
+            pages,
+            store,
+        })
+    }
+
+    /// Stores each row's keys and values, and attends from its queries to its sequence so far.
+    /// A row of `qkv` has the query heads, then the key heads, then the value heads.
+    pub fn attend(&mut self, layer: usize, qkv: &Tensor, runs: &Runs<'_>) -> Result<Tensor> {
+        let heads = self.heads;
+        let rows = custom::rows_of(qkv, heads.width())?;
+        if rows != runs.tokens() || layer >= self.layers || runs.pages_needed() > self.pages {
+            bail!("a batch of {rows} rows does not fit layer {layer} of the KV cache");
+        }
+        match &mut self.store {
+            Store::Tuned(cpu, pages) => {
+                custom::read(qkv, |qkv| cpu.store_kv(pages, layer, qkv, runs))?;
+                let shape = (rows, heads.query * heads.dim);
+                custom::map(qkv, shape, |qkv| cpu.attend(pages, layer, qkv, runs))
+            }
+            Store::Portable(pages) => {
+                let (queries, kv_width) = (heads.query * heads.dim, 2 * heads.kv * heads.dim);
+                let kv = qkv.narrow(1, queries, kv_width)?;
+                let kv = kv
+                    .clamp(f16::MIN.to_f32(), f16::MAX.to_f32())?
+                    .to_dtype(DType::F16)?;
+                for write in runs.writes() {
+                    let key = (layer, write.page);
+                    let page = match pages.get(&key) {
+                        Some(page) => page.clone(),
+                        None => Tensor::zeros((PAGE_TOKENS, kv_width), DType::F16, kv.device())?,
+                    };
+                    page.slice_set(&kv.narrow(0, write.row, write.len)?, 0, write.slot)?;
+                    pages.insert(key, page);
+                }
+                let outputs = runs.with_rows().map(|(row, run)| {
+                    let table = &run.pages[..(run.start + run.len).div_ceil(PAGE_TOKENS)];
+                    let stored = table.iter().filter_map(|&page| pages.get(&(layer, page)));
+                    let kv = Tensor::cat(&stored.collect::<Vec<_>>(), 0)?;
+                    attend_run(
+                        heads,
+                        run,
+                        &qkv.narrow(0, row, run.len)?.narrow(1, 0, queries)?,
+                        &kv,
+                    )
+                });
+                Tensor::cat(&outputs.collect::<Result<Vec<_>>>()?, 0)
+            }
+        }
+    }
+}
+
+fn attend_run(heads: Heads, run: &Run<'_>, queries: &Tensor, kv: &Tensor) -> Result<Tensor> {
+    let (context, group) = (run.start + run.len, heads.group());
+    let kv = kv.narrow(0, 0, context)?.to_dtype(DType::F32)?;
+    let kv = kv
+        .reshape((context, 2 * heads.kv, heads.dim))?
+        .transpose(0, 1)?
+        .contiguous()?;
+    let (keys, values) = (
+        kv.narrow(0, 0, heads.kv)?,
+        kv.narrow(0, heads.kv, heads.kv)?,
+    );
+    let queries = queries
+        .reshape((run.len, heads.query, heads.dim))?
+        .transpose(0, 1)?;
+    let queries = queries
+        .contiguous()?
+        .reshape((heads.kv, group * run.len, heads.dim))?;
+
+    let mask = (run.start..context).flat_map(|position| {
+        (0..context).map(move |seen| {
+            if seen <= position {
+                0.0
+            } else {
+                f32::NEG_INFINITY
+            }
+        })
+    });
+    let mask = Tensor::from_vec(mask.collect(), (run.len, context), kv.device())?;
+    let scores = (queries.matmul(&keys.t()?)? / (heads.dim as f64).sqrt())?;
+    let scores = scores
+        .reshape((heads.query, run.len, context))?
+        .broadcast_add(&mask)?;
+    let weights = candle_nn::ops::softmax_last_dim(&scores)?;
+    let out = weights
+        .reshape((heads.kv, group * run.len, context))?
+        .matmul(&values)?;
+    let out = out
+        .reshape((heads.query, run.len, heads.dim))?
+        .transpose(0, 1)?;
+    out.reshape((run.len, heads.query * heads.dim))
+}

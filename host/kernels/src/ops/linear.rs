@@ -1,0 +1,194 @@
+//! Products with weight matrices.
+
+use std::{borrow::Cow, sync::Arc};
+
+use candle_core::{
+    DType, Device, Module, Result, Tensor, bail,
+    quantized::{QMatMul, QStorage, QTensor},
+};
+
+use super::custom;
+use crate::{
+    Backend, Format, RawMatrix,
+    cpu::{Cpu, Packed},
+};
+
+/// `x × weightsᵀ`, for one matrix or for several whose outputs are laid side by side.
+pub struct Linear {
+    inputs: usize,
+    outputs: usize,
+    form: Form,
+}
+
+enum Form {
+    Tuned(Arc<Cpu>, Vec<Packed>),
+    Portable(Device, Vec<QMatMul>),
+}
+
+impl Linear {
+    /// Stacks matrices of one width. They need not share a format.
+    pub fn new(backend: &Backend, parts: Vec<RawMatrix>) -> Result<Self> {
+        let inputs = parts.first().map_or(0, RawMatrix::columns);
+        if inputs == 0 || parts.iter().any(|part| part.columns() != inputs) {
+            bail!("expected one or more matrices of the same width");
+        }
+        let outputs = parts.iter().map(RawMatrix::rows).sum();
+        let form = match backend.tuned() {
+            Some(cpu) => {
+                let fitted = parts.into_iter().map(|part| match Packed::fits(&part) {
+                    true => Ok(part),
+                    false => part.quantize(Format::F32),
+                });
+                let parts = fitted.collect::<Result<Vec<_>>>()?;
+                let alike = parts.chunk_by(|a, b| a.format() == b.format());
+                let packed = alike.map(|parts| Packed::stacked(cpu, parts));
+                Form::Tuned(Arc::clone(cpu), packed.collect::<Result<_>>()?)
+            }
+            None => {
+                let parts = parts.iter().map(|part| to_candle(part, backend.device()));
+                Form::Portable(backend.device().clone(), parts.collect::<Result<_>>()?)
+            }
+        };
+        Ok(Self {
+            inputs,
+            outputs,
+            form,
+        })
+    }
+
+    /// The product for each row of `x`.
+    pub fn forward(&self, x: &Tensor) -> Result<Tensor> {
+        let rows = custom::rows_of(x, self.inputs)?;
+        match &self.form {
+            Form::Tuned(cpu, parts) => custom::map(x, (rows, self.outputs), |x| {
+                let mut out = vec![0.0; rows * self.outputs];
+                add_products(cpu, parts, x, &mut out);
+                out
+            }),
+            Form::Portable(_, parts) => {
+                let x = x.contiguous()?;
+                let products = parts.iter().map(|part| match part {
+                    QMatMul::Tensor(weights) => x
+                        .to_dtype(weights.dtype())?
+                        .matmul(&weights.t()?)?
+                        .to_dtype(DType::F32),
+                    quantized => quantized.forward(&x),
+                });
+                Tensor::cat(&products.collect::<Result<Vec<_>>>()?, 1)
+            }
+        }
+    }
+
+    /// `residual + forward(x)`. The storage of `residual` may be reused, so `x` must not share it.
+    pub fn add_to(&self, residual: Tensor, x: &Tensor) -> Result<Tensor> {
+        let Form::Tuned(cpu, parts) = &self.form else {
+            return residual + self.forward(x)?;
+        };
+        if custom::rows_of(&residual, self.outputs)? != custom::rows_of(x, self.inputs)? {
+            bail!(
+                "expected a residual for each row, found {:?} for {:?}",
+                residual.dims(),
+                x.dims()
+            );
+        }
+        let residual = residual.contiguous()?;
+        custom::read(x, |x| {
+            custom::update(&residual, |out| add_products(cpu, parts, x, out))
+        })??;
+        Ok(residual)
+    }
+
+    /// These rows of a single matrix. So one copy of tied embeddings serves both ends of a model.
+    pub fn rows(&self, indexes: &[u32]) -> Result<Tensor> {
+        if let Some(index) = indexes
+            .iter()
+            .find(|&&index| index as usize >= self.outputs)
+        {
+            bail!("expected a row below {}, found {index}", self.outputs);
+        }
+        match &self.form {
+            Form::Tuned(_, parts) if parts.len() == 1 => {
+                let rows: Vec<_> = indexes
+                    .iter()
+                    .map(|&index| parts[0].row(index as usize))
+                    .collect();
+                Tensor::from_vec(rows.concat(), (indexes.len(), self.inputs), &Device::Cpu)
+            }
+            Form::Portable(device, parts) if parts.len() == 1 => parts[0]
+                .embedding(&Tensor::new(indexes, device)?)?
+                .to_dtype(DType::F32),
+            _ => bail!("rows can be taken only from a single matrix"),
+        }
+    }
+}
+
+fn add_products(cpu: &Cpu, parts: &[Packed], x: &[f32], out: &mut [f32]) {
+    let mut column = 0;
+    for part in parts {
+        cpu.add_product(part, x, out, column);
+        column += part.outputs();
+    }
+}
+
+/// Hands a matrix to candle, in the nearest format that it computes quickly on the device.
+fn to_candle(matrix: &RawMatrix, device: &Device) -> Result<QMatMul> {
+    let shape = (matrix.rows(), matrix.columns());
+    let dense = |dtype| Tensor::from_raw_buffer(matrix.bytes(), dtype, &[shape.0, shape.1], device);
+    let scalar_on_cpu = matches!(matrix.format(), Format::Q4_1 | Format::Q5_0 | Format::Q5_1);
+    match (matrix.format(), matrix.format().in_candle()) {
+        (Format::F16, _) if !device.is_cpu() => dense(DType::F16).map(QMatMul::Tensor),
+        (Format::BF16, _) if !device.is_cpu() => dense(DType::BF16).map(QMatMul::Tensor),
+        (Format::F32 | Format::F16 | Format::BF16, _) => {
+            Tensor::from_vec(matrix.to_f32(), shape, device).map(QMatMul::Tensor)
+        }
+        (_, Some(dtype)) if !(scalar_on_cpu && device.is_cpu()) => {
+            let storage = QStorage::from_data(Cow::Borrowed(matrix.bytes()), device, dtype)?;
+            Ok(QMatMul::QTensor(Arc::new(QTensor::new(storage, shape)?)))
+        }
+        _ => to_candle(&matrix.quantize(Format::Q8_0)?, device),
+    }
+}
+
+/// `silu(x × gateᵀ) × (x × upᵀ)`, the first half of a gated feed-forward layer.
+pub struct GatedLinear {
+    linear: Linear,
+    /// Whether the product applies the gate itself, or gives gates and values side by side.
+    fused: bool,
+}
+
+impl GatedLinear {
+    /// Takes two matrices of one shape.
+    pub fn new(backend: &Backend, gate: RawMatrix, up: RawMatrix) -> Result<Self> {
+        let (outputs, inputs) = (gate.rows(), gate.columns());
+        if (up.rows(), up.columns()) != (outputs, inputs) {
+            bail!("expected gate and up matrices of one shape");
+        }
+        match backend.tuned() {
+            Some(cpu) if gate.format() == up.format() && Packed::fits(&gate) => {
+                let form = Form::Tuned(Arc::clone(cpu), vec![Packed::gated(cpu, &gate, &up)?]);
+                Ok(Self {
+                    linear: Linear {
+                        inputs,
+                        outputs,
+                        form,
+                    },
+                    fused: true,
+                })
+            }
+            _ => Ok(Self {
+                linear: Linear::new(backend, vec![gate, up])?,
+                fused: false,
+            }),
+        }
+    }
+
+    /// The gated values for each row of `x`.
+    pub fn forward(&self, x: &Tensor) -> Result<Tensor> {
+        let product = self.linear.forward(x)?;
+        if self.fused {
+            return Ok(product);
+        }
+        let half = self.linear.outputs / 2;
+        product.narrow(1, 0, half)?.silu()? * product.narrow(1, half, half)?
+    }
+}

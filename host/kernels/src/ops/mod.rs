@@ -1,0 +1,14 @@
+//! The operations that models are written in, each with its portable form.
+
+mod attention;
+mod custom;
+mod linear;
+mod norm;
+mod rope;
+mod runs;
+
+pub use attention::{Heads, KvCache};
+pub use linear::{GatedLinear, Linear};
+pub use norm::RmsNorm;
+pub use rope::{Rope, Rotation};
+pub use runs::{PAGE_TOKENS, Run, Runs};

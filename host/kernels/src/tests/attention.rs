@@ -1,0 +1,133 @@
+use rand::seq::SliceRandom;
+
+use super::*;
+use crate::{Heads, KvCache, PAGE_TOKENS, Run, Runs};
+
+const PAGES: usize = 40;
+
+/// Feeds sequences through a used cache with shuffled pages, each in pieces of up to `most` tokens.
+fn attend(backend: &Backend, heads: Heads, sequences: &[Tensor], most: usize, seed: u64) -> Tensor {
+    let mut rng = seeded(seed);
+    let mut free: Vec<u32> = (0..PAGES as u32).collect();
+    free.shuffle(&mut rng);
+    let mut cache = KvCache::new(backend, 2, heads, PAGES).unwrap();
+    let leavings = free.chunks(1).map(|pages| Run {
+        start: 0,
+        len: PAGE_TOKENS,
+        pages,
+    });
+    let nans = Tensor::full(f32::NAN, (PAGES * PAGE_TOKENS, heads.width()), &Device::Cpu).unwrap();
+    cache
+        .attend(1, &nans, &Runs::new(leavings.collect()).unwrap())
+        .unwrap();
+
+    let lens: Vec<_> = sequences.iter().map(|qkv| qkv.dim(0).unwrap()).collect();
+    let tables: Vec<_> = lens
+        .iter()
+        .map(|len| free.split_off(free.len() - len.div_ceil(PAGE_TOKENS)))
+        .collect();
+    let mut done = vec![0; lens.len()];
+    let mut outputs = vec![Vec::new(); lens.len()];
+    while done != lens {
+        let active: Vec<_> = (0..lens.len()).filter(|&i| done[i] < lens[i]).collect();
+        let runs: Vec<_> = active
+            .iter()
+            .map(|&i| Run {
+                start: done[i],
+                len: rng.random_range(1..=most).min(lens[i] - done[i]),
+                pages: &tables[i],
+            })
+            .collect();
+        let rows = active
+            .iter()
+            .zip(&runs)
+            .map(|(&i, run)| sequences[i].narrow(0, run.start, run.len).unwrap());
+        let qkv = Tensor::cat(&rows.collect::<Vec<_>>(), 0).unwrap();
+        let runs = Runs::new(runs).unwrap();
+        let out = cache.attend(1, &qkv, &runs).unwrap();
+        for (&i, (row, run)) in active.iter().zip(runs.with_rows()) {
+            outputs[i].push(out.narrow(0, row, run.len).unwrap());
+            done[i] += run.len;
+        }
+    }
+    Tensor::cat(&outputs.concat(), 0).unwrap()
+}
+
+fn cases() -> impl Iterator<Item = (Heads, Vec<Tensor>)> {
+    let shapes = [
+        (3, 1, 64, 530),
+        (2, 2, 32, 257),
+        (14, 2, 10, 270),
+        (4, 2, 80, 65),
+        (50, 1, 2, 259),
+    ];
+    shapes.into_iter().map(|(query, kv, dim, longest)| {
+        let (heads, mut rng) = (Heads { query, kv, dim }, seeded(longest as u64));
+        let lens = [longest, 1, rng.random_range(2..70)];
+        // Large enough that the weights are far from even.
+        let rows = |len| (random_rows(&mut rng, len, heads.width()) * 3.0).unwrap();
+        (heads, lens.map(rows).to_vec())
+    })
+}
+
+#[test]
+fn attention_agrees_with_the_portable_form() {
+    for (heads, sequences) in cases() {
+        let expected = attend(&portable(), heads, &sequences, 1000, 1);
+        assert_close(
+            &attend(&portable(), heads, &sequences, 40, 2),
+            &expected,
+            2e-5,
+            heads,
+        );
+        for (isa, backend) in tuned(2) {
+            assert_close(
+                &attend(&backend, heads, &sequences, 90, 3),
+                &expected,
+                2e-5,
+                (isa, heads),
+            );
+        }
+    }
+}
+
+#[test]
+fn attention_has_the_same_bits_in_any_pieces_on_any_threads() {
+    for (heads, sequences) in cases() {
+        for ((isa, one), (_, three)) in tuned(1).into_iter().zip(tuned(3)) {
+            let whole = bits(&attend(&one, heads, &sequences, 1000, 4));
+            for most in [1, 11] {
+                assert!(
+                    bits(&attend(&three, heads, &sequences, most, 5)) == whole,
+                    "{isa:?} {heads:?} {most}"
+                );
+            }
+        }
+    }
+}
+
+#[test]
+fn batches_that_would_corrupt_the_cache_are_refused() {
+    let run = |start, len, pages| Run { start, len, pages };
+    assert!(Runs::new(vec![run(30, 3, &[0])]).is_err());
+    assert!(Runs::new(vec![run(0, 0, &[0])]).is_err());
+    assert!(Runs::new(vec![run(0, 1, &[4]), run(32, 1, &[3, 4])]).is_err());
+
+    let heads = Heads {
+        query: 1,
+        kv: 1,
+        dim: 2,
+    };
+    let mut cache = KvCache::new(&tuned(1)[0].1, 1, heads, 2).unwrap();
+    let qkv = random_rows(&mut seeded(6), 1, heads.width());
+    assert!(
+        cache
+            .attend(0, &qkv, &Runs::new(vec![run(0, 1, &[1])]).unwrap())
+            .is_ok()
+    );
+    assert!(
+        cache
+            .attend(0, &qkv, &Runs::new(vec![run(0, 1, &[2])]).unwrap())
+            .is_err()
+    );
+}
