@@ -1,0 +1,44 @@
+//! The Rust form of wit/.
+//!
+//! One world holds the exports of all four, so that the types are generated once. Each exported
+//! interface is bound by itself, and each kind of plugin gets a linker with only its own imports.
+
+mod generated {
+    wasmtime::component::bindgen!({
+        path: "../../wit",
+        inline: "
+            package sconce:host;
+
+            world every-kind {
+                include sconce:plugin/api@1.0.0;
+                include sconce:plugin/template@1.0.0;
+                include sconce:plugin/sampler@1.0.0;
+                include sconce:plugin/formatter@1.0.0;
+            }
+        ",
+        world: "sconce:host/every-kind",
+        imports: {
+            "sconce:plugin/catalog.[method]model.tokenize": async | trappable,
+            "sconce:plugin/http.[method]response.write": async | trappable,
+            "sconce:plugin/inference.[method]generation.next": async | trappable,
+            "sconce:plugin/inference.chat": async | trappable,
+            "sconce:plugin/inference.complete": async | trappable,
+            "sconce:plugin/inference.ready": async | trappable,
+            "sconce:plugin/inference.render": async | trappable,
+            default: trappable,
+        },
+        exports: { default: async },
+        with: {
+            "sconce:plugin/catalog.model": crate::model::SharedModel,
+            "sconce:plugin/decoding.logits": crate::generation::PausedLogits,
+            "sconce:plugin/decoding.plan": crate::generation::PlanDraft,
+            "sconce:plugin/decoding.turn": crate::generation::SharedTurn,
+            "sconce:plugin/http.request": crate::exchange::Request,
+            "sconce:plugin/http.response": crate::exchange::SharedOutbox,
+            "sconce:plugin/inference.generation": crate::generation::Generation,
+        },
+    });
+}
+
+pub(crate) use generated::exports::sconce::plugin::{filters, handler, policies, renderer};
+pub(crate) use generated::sconce::plugin::{catalog, context, decoding, http, inference, types};

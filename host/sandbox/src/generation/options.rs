@@ -1,0 +1,122 @@
+//! A generation's options, and those of them that the host reads.
+
+use sconce_engine::MAX_TOP_LOGPROBS;
+use serde_json::{Map, Value};
+
+use crate::{Error, ServedModel};
+
+/// The JSON of all options together. A bias for every token of a large vocabulary fits.
+const MAX_OPTIONS_BYTES: usize = 4 << 20;
+
+/// Marks the keys that samplers and formatters pass to each other, which no client may set.
+const RESERVED_PREFIX: &str = "sconce:";
+
+/// What the API plugin gave, with what other plugins have set since.
+pub(super) struct Options {
+    values: Map<String, Value>,
+    bytes: usize,
+}
+
+/// The options that the host acts on.
+pub(super) struct HostOptions {
+    pub(super) max_tokens: Option<usize>,
+    pub(super) stop_strings: Vec<String>,
+    /// With the model's own, unless they are to be ignored.
+    pub(super) stop_tokens: Vec<u32>,
+    pub(super) logprobs: Option<usize>,
+    pub(super) prompt_logprobs: Option<usize>,
+}
+
+impl Options {
+    pub(super) fn parse(json: &str) -> Result<Self, Error> {
+        check_size(json.len())?;
+        let mut values: Map<String, Value> = match json {
+            "" => Map::new(),
+            json => serde_json::from_str(json).map_err(|error| {
+                Error::invalid(format!("the options must be a JSON object: {error}"))
+            })?,
+        };
+        values.retain(|key, _| !key.starts_with(RESERVED_PREFIX));
+        let bytes = json.len();
+        Ok(Self { values, bytes })
+    }
+
+    pub(super) fn to_json(&self) -> String {
+        serde_json::to_string(&self.values).expect("JSON values always serialize")
+    }
+
+    pub(super) fn set(&mut self, key: String, json: &str) -> Result<(), Error> {
+        let bytes = self.bytes + key.len() + json.len();
+        check_size(bytes)?;
+        let value = serde_json::from_str(json)
+            .map_err(|error| Error::invalid(format!("an option must be JSON: {error}")))?;
+        self.values.insert(key, value);
+        self.bytes = bytes;
+        Ok(())
+    }
+
+    pub(super) fn for_host(&self, model: &ServedModel) -> Result<HostOptions, Error> {
+        let vocab_size = model.tokenizer.vocab_size();
+        let token = |value: &Value| {
+            count(value)
+                .filter(|&id| id < vocab_size)
+                .map(|id| id as u32)
+        };
+        let expected = format!("a list of token ids below {vocab_size}");
+        let stop_tokens = self.read("stop_tokens", &expected, |value| list(value, token))?;
+        let mut stop_tokens = stop_tokens.unwrap_or_default();
+        if self.read("ignore_eos", "true or false", Value::as_bool)? != Some(true) {
+            stop_tokens.extend(&model.info.end_tokens);
+        }
+        stop_tokens.sort_unstable();
+        stop_tokens.dedup();
+
+        let string = |value: &Value| value.as_str().map(str::to_owned);
+        let stop_strings = self.read("stop", "a list of strings", |value| list(value, string))?;
+        let alternatives = |value: &Value| count(value).filter(|&top| top <= MAX_TOP_LOGPROBS);
+        let expected = format!("a whole number from 0 to {MAX_TOP_LOGPROBS}");
+        Ok(HostOptions {
+            max_tokens: self.read("max_tokens", "a whole number, 0 or more", count)?,
+            stop_strings: stop_strings.unwrap_or_default(),
+            stop_tokens,
+            logprobs: self.read("logprobs", &expected, alternatives)?,
+            prompt_logprobs: self.read("prompt_logprobs", &expected, alternatives)?,
+        })
+    }
+
+    fn read<T>(
+        &self,
+        name: &str,
+        expected: &str,
+        convert: impl Fn(&Value) -> Option<T>,
+    ) -> Result<Option<T>, Error> {
+        let value = self.values.get(name).filter(|value| !value.is_null());
+        let wrong = || Error::invalid_option(name, format!("`{name}` must be {expected}"));
+        value
+            .map(|value| convert(value).ok_or_else(wrong))
+            .transpose()
+    }
+}
+
+fn check_size(bytes: usize) -> Result<(), Error> {
+    match bytes {
+        0..=MAX_OPTIONS_BYTES => Ok(()),
+        _ => Err(Error::invalid(format!(
+            "the options take {bytes} bytes, over the limit of {MAX_OPTIONS_BYTES}"
+        ))),
+    }
+}
+
+/// Some languages write every number as a float, so `16.0` counts.
+fn count(value: &Value) -> Option<usize> {
+    let number = value.as_f64()?;
+    (number >= 0.0 && number.fract() == 0.0).then_some(number as usize)
+}
+
+/// A lone item stands for a list of one.
+fn list<T>(value: &Value, item: impl Fn(&Value) -> Option<T>) -> Option<Vec<T>> {
+    let items = value
+        .as_array()
+        .map_or(std::slice::from_ref(value), Vec::as_slice);
+    items.iter().map(item).collect()
+}

@@ -1,0 +1,147 @@
+//! The samplers of one generation: the plan that they write, and the policies that stay on.
+
+use std::sync::Arc;
+
+use sconce_engine::{Pause, Plan, Stage};
+use wasmtime::component::{Resource, ResourceAny};
+
+use super::SharedTurn;
+use crate::bindings::policies;
+use crate::instance::{Instance, borrow};
+use crate::{Error, Scope};
+
+/// How many biases a plan may hold for each token of the vocabulary. The engine keeps them for
+/// the whole generation and applies them at every step.
+const MAX_BIASES_PER_TOKEN: usize = 4;
+
+/// What a `logits` handle holds.
+pub type PausedLogits = Box<Pause>;
+
+/// What a `plan` handle holds: the plan so far, while one sampler adds to it.
+pub struct PlanDraft {
+    plan: Plan,
+    vocab_size: usize,
+    biases: usize,
+    /// The id that this sampler's policy will have, if it returns one.
+    policy: usize,
+    has_step: bool,
+}
+
+impl PlanDraft {
+    pub(crate) fn push(&mut self, stage: Stage) -> Result<(), Error> {
+        let biases = match &stage {
+            Stage::Bias(biases) => self.biases + biases.len(),
+            _ => self.biases,
+        };
+        let limit = self.vocab_size * MAX_BIASES_PER_TOKEN;
+        if biases > limit {
+            return Err(Error::invalid(format!(
+                "a plan may hold at most {limit} biases"
+            )));
+        }
+        self.plan.push(stage, self.vocab_size)?;
+        self.biases = biases;
+        Ok(())
+    }
+
+    pub(crate) fn step_by_step(&mut self) -> Result<(), Error> {
+        if self.has_step {
+            return Err(Error::invalid(
+                "a sampler may call `step-by-step` only once",
+            ));
+        }
+        self.push(Stage::Policy(self.policy))?;
+        self.has_step = true;
+        Ok(())
+    }
+
+    pub(crate) fn set_seed(&mut self, seed: u64) {
+        self.plan.set_seed(seed);
+    }
+}
+
+struct Policy {
+    instance: Instance<policies::Guest>,
+    policy: ResourceAny,
+    turn: Resource<SharedTurn>,
+}
+
+/// The samplers that have work at each token, by the id in their [`Stage::Policy`].
+pub(super) struct Policies(Vec<Policy>);
+
+impl Policies {
+    /// Asks every sampler to begin. Those that only wrote stages are dropped here.
+    pub(super) async fn begin(
+        scope: &Arc<Scope>,
+        turn: &SharedTurn,
+    ) -> Result<(Plan, Self), Error> {
+        let mut policies = Vec::new();
+        let mut draft = PlanDraft {
+            plan: Plan::default(),
+            vocab_size: turn.model.tokenizer.vocab_size(),
+            biases: 0,
+            policy: 0,
+            has_step: false,
+        };
+        for sampler in &scope.plugins.samplers {
+            (draft.policy, draft.has_step) = (policies.len(), false);
+            let mut instance = Instance::start(scope, sampler).await?;
+            let (turn, plan) = (instance.keep(turn.clone())?, instance.keep(draft)?);
+            let store = &mut instance.store;
+            let call = instance
+                .functions
+                .call_begin(store, borrow(&turn), borrow(&plan));
+            let policy = instance.warden.run_fallible(call).await?;
+            draft = instance.take(plan)?;
+            match policy {
+                Some(policy) => {
+                    if !draft.has_step {
+                        draft.step_by_step()?;
+                    }
+                    policies.push(Policy {
+                        instance,
+                        policy,
+                        turn,
+                    });
+                }
+                None if draft.has_step => {
+                    let cause = "it called `step-by-step` but returned no policy";
+                    return Err(instance.warden.blame(cause));
+                }
+                None => {}
+            }
+        }
+        Ok((draft.plan, Self(policies)))
+    }
+
+    /// Runs every policy that is due at one position, and hands the token back to the engine.
+    /// If one of them stops the turn, no token is drawn.
+    pub(super) async fn adjust(
+        &mut self,
+        turn: &SharedTurn,
+        pause: Box<Pause>,
+    ) -> Result<(), Error> {
+        let mut due = Some(pause);
+        while let Some(pause) = due {
+            let (pause, call_again) = self.0[pause.policy()].adjust(pause).await?;
+            if turn.stop_reason().is_some() {
+                break;
+            }
+            due = pause.resume(call_again);
+        }
+        Ok(())
+    }
+}
+
+impl Policy {
+    async fn adjust(&mut self, pause: Box<Pause>) -> Result<(Box<Pause>, bool), Error> {
+        let instance = &mut self.instance;
+        instance.warden.meter.credit_tokens(1);
+        let logits = instance.keep(pause)?;
+        let functions = instance.functions.policy();
+        let (store, turn) = (&mut instance.store, borrow(&self.turn));
+        let call = functions.call_adjust(store, self.policy, turn, borrow(&logits));
+        let call_again = instance.warden.run_fallible(call).await?;
+        Ok((instance.take(logits)?, call_again))
+    }
+}

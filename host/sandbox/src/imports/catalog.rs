@@ -1,0 +1,79 @@
+//! The `catalog` interface.
+
+use wasmtime::Result;
+use wasmtime::component::Resource;
+
+use super::Fallible;
+use crate::Error;
+use crate::bindings::catalog::{Host, HostModel};
+use crate::bindings::types::{Marker, Segment};
+use crate::instance::Guest;
+use crate::model::SharedModel;
+
+/// The most tokens to spell in one call, since each may be a hundred times the size of its id.
+const MAX_SPELLED_TOKENS: usize = 1 << 20;
+
+type Model = Resource<SharedModel>;
+
+impl Host for Guest {}
+
+impl HostModel for Guest {
+    fn describe(&mut self, model: Model) -> Result<String> {
+        Ok(self.table.get(&model)?.description.clone())
+    }
+
+    fn chat_template(&mut self, model: Model, name: Option<String>) -> Result<Option<String>> {
+        let templates = &self.table.get(&model)?.info.chat_templates;
+        Ok(templates.get(name.as_deref().unwrap_or("default")).cloned())
+    }
+
+    fn markers(&mut self, model: Model) -> Result<Vec<Marker>> {
+        let markers = self.table.get(&model)?.tokenizer.markers();
+        Ok(markers.iter().map(Marker::from).collect())
+    }
+
+    async fn tokenize(&mut self, model: Model, prompt: Vec<Segment>) -> Fallible<Vec<u32>> {
+        let model = self.table.get(&model)?.clone();
+        Ok(model.tokenize(prompt).await.map(|(tokens, time)| {
+            self.meter.charge(time);
+            tokens
+        }))
+    }
+
+    fn detokenize(&mut self, model: Model, tokens: Vec<u32>) -> Fallible<String> {
+        let tokenizer = &self.table.get(&model)?.tokenizer;
+        Ok(check_count(&tokens).and_then(|()| {
+            let text = tokenizer.decode(&tokens);
+            text.map_err(|error| Error::invalid(error.to_string()))
+        }))
+    }
+
+    fn token_bytes(&mut self, model: Model, tokens: Vec<u32>) -> Fallible<Vec<Vec<u8>>> {
+        let model = self.table.get(&model)?;
+        let spell = |&token: &u32| model.token_bytes(token).map(<[u8]>::to_vec);
+        Ok(check_count(&tokens).and_then(|()| tokens.iter().map(spell).collect()))
+    }
+
+    fn drop(&mut self, model: Model) -> Result<()> {
+        self.table.delete(model)?;
+        Ok(())
+    }
+}
+
+impl From<&sconce_models::Marker> for Marker {
+    fn from(marker: &sconce_models::Marker) -> Self {
+        Self {
+            token: marker.token,
+            text: marker.text.clone(),
+        }
+    }
+}
+
+fn check_count(tokens: &[u32]) -> Result<(), Error> {
+    match tokens.len() {
+        0..=MAX_SPELLED_TOKENS => Ok(()),
+        count => Err(Error::invalid(format!(
+            "{count} tokens were given, and at most {MAX_SPELLED_TOKENS} can be spelled at once"
+        ))),
+    }
+}

@@ -1,0 +1,48 @@
+//! What a plugin may use. docs/limits.md lists these with the fixed ones.
+
+use std::time::Duration;
+
+const MIB: usize = 1 << 20;
+
+/// The limits that an operator can set.
+#[derive(Debug, Clone)]
+pub struct Limits {
+    /// The bytes in all of one instance's memories and tables. Stops a plugin that grows.
+    pub memory_bytes: usize,
+    /// How long one instance may compute. Waiting is free, and each token that the instance
+    /// handles earns a little back. Stops a plugin that loops.
+    pub cpu_time: Duration,
+    /// How long a request may last. Stops a plugin that waits for ever.
+    pub wall_time: Duration,
+    /// The instances alive at once, over all requests. Bounds the memory of a crowd.
+    pub instances: u32,
+    /// The handles that one instance may hold. Stops a plugin that hoards host objects.
+    pub handles: usize,
+    /// The generations that one request may hold at once. Stops it from taking the whole queue.
+    pub generations: usize,
+    /// The bytes that a plugin may pass to the host in one call. Bounds the host's copies.
+    pub call_bytes: usize,
+    /// The bytes that one request's plugins may log. Stops a flood of the disk.
+    pub log_bytes: usize,
+    /// The bytes of one response, and of all that its formatters return. Stops an endless reply.
+    pub response_bytes: usize,
+    /// The size of a plugin's file. Bounds the time and memory that compiling it takes.
+    pub module_bytes: usize,
+}
+
+impl Default for Limits {
+    fn default() -> Self {
+        Self {
+            memory_bytes: 256 * MIB,
+            cpu_time: Duration::from_secs(5),
+            wall_time: Duration::from_secs(3600),
+            instances: 1024,
+            handles: 1024,
+            generations: 128,
+            call_bytes: 64 * MIB,
+            log_bytes: 64 << 10,
+            response_bytes: 256 * MIB,
+            module_bytes: 64 * MIB,
+        }
+    }
+}

@@ -1,0 +1,146 @@
+//! A loaded model, as plugins see it.
+
+use std::sync::Arc;
+use std::time::{Duration, Instant, SystemTime};
+
+use sconce_engine::Engine;
+use sconce_models::{ModelInfo, Tokenizer};
+use serde_json::json;
+
+use crate::Error;
+use crate::bindings::types::Segment;
+
+/// A longer text is tokenized on another thread, so that it does not hold up other streams.
+const INLINE_TEXT_BYTES: usize = 2 << 10;
+
+/// The most text to tokenize at once, since the tokenizer needs far more memory than the text.
+/// A model with a long context gets [`TEXT_BYTES_PER_POSITION`] if that is more.
+const MAX_TEXT_BYTES: usize = 4 << 20;
+const TEXT_BYTES_PER_POSITION: usize = 8;
+
+/// What a `model` handle holds.
+pub type SharedModel = Arc<ServedModel>;
+
+/// A model's description, its tokenizer and the engine that runs it.
+pub struct ServedModel {
+    pub(crate) info: ModelInfo,
+    pub(crate) tokenizer: Arc<Tokenizer>,
+    pub(crate) engine: Engine,
+    /// The `describe` object.
+    pub(crate) description: String,
+}
+
+impl ServedModel {
+    /// Offers a running engine to plugins.
+    pub fn new(info: ModelInfo, tokenizer: Arc<Tokenizer>, engine: Engine) -> Self {
+        let description = json!({
+            "name": info.name,
+            "architecture": info.architecture,
+            "format": info.format,
+            "parameters": info.parameters,
+            "context_length": engine.context_length(),
+            "vocab_size": tokenizer.vocab_size(),
+            "loaded_at": SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default().as_secs(),
+            "special_tokens": info.special_tokens,
+            "start_tokens": info.start_tokens,
+            "end_tokens": info.end_tokens,
+            "chat_templates": info.chat_templates.keys().collect::<Vec<_>>(),
+            "generation_config": info.generation_config,
+        })
+        .to_string();
+        Self {
+            info,
+            tokenizer,
+            engine,
+            description,
+        }
+    }
+
+    /// The name that requests use.
+    pub fn name(&self) -> &str {
+        &self.info.name
+    }
+
+    /// The engine that runs the model.
+    pub fn engine(&self) -> &Engine {
+        &self.engine
+    }
+
+    /// The bytes of a token, or an error if the vocabulary has no such token.
+    pub(crate) fn token_bytes(&self, token: u32) -> Result<&[u8], Error> {
+        self.tokenizer.token_bytes(token).ok_or_else(|| {
+            let size = self.tokenizer.vocab_size();
+            Error::invalid(format!(
+                "the token id {token} is out of range: the vocabulary has {size} tokens"
+            ))
+        })
+    }
+
+    /// Refuses a prompt that cannot fit however it is tokenized, without tokenizing it.
+    pub(crate) fn check_could_fit(&self, prompt: &[Segment]) -> Result<(), Error> {
+        let (text_bytes, tokens) = measure(prompt);
+        let fewest = tokens + text_bytes.div_ceil(self.tokenizer.max_token_bytes().max(1));
+        let context_length = self.engine.context_length();
+        if fewest <= context_length {
+            return Ok(());
+        }
+        let message = format!(
+            "the prompt has at least {fewest} tokens, but the context holds {context_length}; \
+             shorten the prompt"
+        );
+        Err(Error::too_long(message, fewest, context_length))
+    }
+
+    /// The tokens of a prompt, and the time that another thread spent on them.
+    pub(crate) async fn tokenize(
+        &self,
+        prompt: Vec<Segment>,
+    ) -> Result<(Vec<u32>, Duration), Error> {
+        let (text_bytes, _) = measure(&prompt);
+        let limit = MAX_TEXT_BYTES.max(self.engine.context_length() * TEXT_BYTES_PER_POSITION);
+        if text_bytes > limit {
+            return Err(Error::invalid(format!(
+                "the text has {text_bytes} bytes, and at most {limit} can be tokenized at once"
+            )));
+        }
+        if text_bytes + prompt.len() <= INLINE_TEXT_BYTES {
+            return Ok((encode(&self.tokenizer, &prompt)?, Duration::ZERO));
+        }
+        let tokenizer = self.tokenizer.clone();
+        tokio::task::spawn_blocking(move || {
+            let began = Instant::now();
+            Ok((encode(&tokenizer, &prompt)?, began.elapsed()))
+        })
+        .await
+        .map_err(|_| Error::interrupted())?
+    }
+}
+
+/// The refusal of a `media` number. The host hands out none.
+pub(crate) fn unknown_media(media: u32) -> Error {
+    Error::invalid(format!("this request has no file numbered {media}"))
+}
+
+/// The bytes of text and the ready-made tokens in a prompt.
+fn measure(prompt: &[Segment]) -> (usize, usize) {
+    prompt
+        .iter()
+        .fold((0, 0), |(bytes, tokens), segment| match segment {
+            Segment::Markup(text) | Segment::Text(text) => (bytes + text.len(), tokens),
+            Segment::Tokens(ids) => (bytes, tokens + ids.len()),
+            Segment::Media(_) => (bytes, tokens),
+        })
+}
+
+fn encode(tokenizer: &Tokenizer, prompt: &[Segment]) -> Result<Vec<u32>, Error> {
+    let segments = prompt.iter().map(|segment| match segment {
+        Segment::Markup(text) => Ok(sconce_models::Segment::Markup(text)),
+        Segment::Text(text) => Ok(sconce_models::Segment::Text(text)),
+        Segment::Tokens(ids) => Ok(sconce_models::Segment::Tokens(ids)),
+        Segment::Media(media) => Err(unknown_media(*media)),
+    });
+    let segments = segments.collect::<Result<Vec<_>, _>>()?;
+    tokenizer
+        .encode(&segments)
+        .map_err(|error| Error::invalid(error.to_string()))
+}

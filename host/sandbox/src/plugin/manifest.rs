@@ -1,0 +1,139 @@
+//! What a plugin says of itself. docs/contract.md describes each key.
+
+use std::fmt;
+
+use serde::Deserialize;
+use serde_json::{Map, Value};
+
+const MAX_MANIFEST_BYTES: usize = 1 << 20;
+const MAX_NAME_BYTES: usize = 64;
+
+/// The world that a plugin implements.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Kind {
+    /// Serves HTTP routes.
+    Api,
+    /// Turns a conversation into a prompt.
+    Template,
+    /// Decides how tokens are drawn.
+    Sampler,
+    /// Turns a model's output into text, reasoning and tool calls.
+    Formatter,
+}
+
+impl fmt::Display for Kind {
+    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
+        formatter.write_str(match self {
+            Self::Api => "api",
+            Self::Template => "template",
+            Self::Sampler => "sampler",
+            Self::Formatter => "formatter",
+        })
+    }
+}
+
+/// A request that shows an API plugin at work.
+#[derive(Debug, Clone, Deserialize)]
+pub struct Example {
+    /// Where to send it.
+    pub path: String,
+    /// JSON to `POST`. With none, the request is a `GET`.
+    pub body: Option<Value>,
+}
+
+/// The `sconce-manifest` section of a plugin.
+#[derive(Debug, Clone, Deserialize)]
+pub struct Manifest {
+    /// Unique among the plugins of a set.
+    pub name: String,
+    /// The plugin's own version.
+    pub version: String,
+    /// The world that it implements.
+    pub kind: Kind,
+    /// Such as `POST /v1/chat/completions`.
+    #[serde(default)]
+    pub routes: Vec<String>,
+    /// Plugins of one kind run by rising order, then by name.
+    #[serde(default)]
+    pub order: f64,
+    /// Its settings: the defaults, until the operator's are put over them.
+    #[serde(default)]
+    pub config: Map<String, Value>,
+    /// What the server prints for a new user to try.
+    pub example: Option<Example>,
+    #[serde(default)]
+    capabilities: Vec<Value>,
+}
+
+impl Manifest {
+    pub(crate) fn parse(bytes: &[u8]) -> Result<Self, String> {
+        if bytes.len() > MAX_MANIFEST_BYTES {
+            return Err(format!("it is over {MAX_MANIFEST_BYTES} bytes"));
+        }
+        let bytes = bytes.strip_prefix("\u{feff}".as_bytes()).unwrap_or(bytes);
+        let mut keys: Map<String, Value> =
+            serde_json::from_slice(bytes).map_err(|error| error.to_string())?;
+        keys.retain(|_, value| !value.is_null());
+        let manifest = Self::deserialize(Value::Object(keys)).map_err(|error| error.to_string())?;
+        manifest.check()?;
+        Ok(manifest)
+    }
+
+    fn check(&self) -> Result<(), String> {
+        let allowed = |byte| matches!(byte, b'a'..=b'z' | b'0'..=b'9' | b'-');
+        if !(1..=MAX_NAME_BYTES).contains(&self.name.len()) || !self.name.bytes().all(allowed) {
+            return Err(format!(
+                "`name` must be 1 to {MAX_NAME_BYTES} of a-z, 0-9 and -, but is {:?}",
+                self.name
+            ));
+        }
+        if let Some(capability) = self.capabilities.first() {
+            return Err(format!(
+                "it asks for the capability {capability}, which this host does not have"
+            ));
+        }
+        match (self.kind, self.routes.is_empty()) {
+            (Kind::Api, true) => Err("an `api` plugin must list its `routes`".to_owned()),
+            (Kind::Api, false) | (_, true) => Ok(()),
+            (kind, false) => Err(format!("a `{kind}` plugin cannot have `routes`")),
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn nulls_unknown_keys_and_a_bom_change_nothing() {
+        let text = "\u{feff}{\"name\":\"a-1\",\"version\":\"1\",\"kind\":\"sampler\",\r\n\
+                    \"order\":null,\"routes\":null,\"config\":null,\"new\":[1]}";
+        let manifest = Manifest::parse(text.as_bytes()).unwrap();
+        assert_eq!((manifest.name.as_str(), manifest.order), ("a-1", 0.0));
+        assert!(manifest.config.is_empty());
+    }
+
+    #[test]
+    fn faults_are_named() {
+        for (keys, expected) in [
+            (r#""name":"A","kind":"sampler""#, "`name` must be"),
+            (r#""name":"","kind":"sampler""#, "`name` must be"),
+            (r#""name":"a""#, "missing field `kind`"),
+            (r#""name":"a","kind":"tool""#, "unknown variant `tool`"),
+            (r#""name":"a","kind":"api""#, "must list its `routes`"),
+            (
+                r#""name":"a","kind":"sampler","routes":["GET /"]"#,
+                "cannot have",
+            ),
+            (
+                r#""name":"a","kind":"sampler","capabilities":["net"]"#,
+                "\"net\"",
+            ),
+        ] {
+            let text = format!(r#"{{"version":"1",{keys}}}"#);
+            let error = Manifest::parse(text.as_bytes()).unwrap_err();
+            assert!(error.contains(expected), "{keys}: {error}");
+        }
+    }
+}

@@ -1,0 +1,36 @@
+//! What a load balancer asks.
+
+use std::sync::Arc;
+
+use axum::Json;
+use axum::extract::State;
+use axum::http::StatusCode;
+use serde_json::{Value, json};
+
+use super::App;
+
+/// The process is up.
+pub async fn health() -> Json<Value> {
+    Json(json!({ "status": "ok" }))
+}
+
+/// Every engine is able to work, and this is its load.
+pub async fn ready(State(app): State<Arc<App>>) -> (StatusCode, Json<Value>) {
+    let mut all_ready = true;
+    let mut models = Vec::new();
+    for model in app.models.iter() {
+        let ready = model.engine().is_ready();
+        all_ready &= ready;
+        models
+            .push(json!({ "name": model.name(), "ready": ready, "stats": model.engine().stats() }));
+    }
+    let status = if all_ready {
+        StatusCode::OK
+    } else {
+        StatusCode::SERVICE_UNAVAILABLE
+    };
+    (
+        status,
+        Json(json!({ "ready": all_ready, "models": models })),
+    )
+}

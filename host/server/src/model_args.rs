@@ -1,0 +1,102 @@
+//! The flags that say how models are loaded and run, for every command that runs one.
+
+use anyhow::{Result, anyhow};
+use bytesize::ByteSize;
+use clap::builder::{PossibleValuesParser, RangedU64ValueParser, TypedValueParser};
+use sconce_engine::EngineConfig;
+use sconce_kernels::{Backend, DeviceChoice, Format, Level};
+use sconce_models::LoadOptions;
+
+const QUANTIZED_FORMATS: [Format; 3] = [Format::Q8_0, Format::Q4_0, Format::Q4K];
+
+/// How to load and run models.
+#[derive(clap::Args)]
+#[command(next_help_heading = "Models")]
+pub struct ModelArgs {
+    /// Where to compute: cpu, cuda, cuda:N or metal
+    #[arg(long, default_value_t)]
+    device: DeviceChoice,
+
+    /// Compute threads [default: one for each core]
+    #[arg(long, value_name = "N", value_parser = positive())]
+    threads: Option<usize>,
+
+    /// Use no better instructions than these: portable, avx2 or avx512 [default: the CPU's best]
+    #[arg(long, env = "SCONCE_CPU_LEVEL", value_name = "LEVEL")]
+    cpu_level: Option<Level>,
+
+    /// Quantize the weights while loading them
+    #[arg(long, value_name = "FORMAT", value_parser = quantized_format())]
+    quantize: Option<Format>,
+
+    /// Memory for each model's KV cache, such as 2GiB [default: from free memory]
+    #[arg(long, value_name = "SIZE")]
+    kv_memory: Option<ByteSize>,
+
+    /// The most tokens in a prompt and its reply [default: the model's own]
+    #[arg(long, value_name = "TOKENS", value_parser = positive())]
+    context_length: Option<usize>,
+
+    /// The most sequences that one model computes together
+    #[arg(long, value_name = "N", value_parser = positive())]
+    #[arg(default_value_t = EngineConfig::default().max_running)]
+    max_running: usize,
+
+    /// The most sequences that wait for one model; the next is refused
+    #[arg(long, value_name = "N", default_value_t = EngineConfig::default().max_queued)]
+    max_queued: usize,
+
+    /// The most tokens in one step; a longer prompt is computed in chunks
+    #[arg(long, value_name = "TOKENS", value_parser = positive())]
+    #[arg(default_value_t = EngineConfig::default().batch_tokens)]
+    batch_tokens: usize,
+
+    /// Compute every prompt afresh
+    #[arg(long)]
+    no_prefix_cache: bool,
+}
+
+impl ModelArgs {
+    /// Starts the compute threads. Call it once, and load every model with the result.
+    pub fn load_options(&self) -> Result<LoadOptions> {
+        let backend = Backend::new(self.device, self.cpu_level, self.threads).map_err(|error| {
+            // With RUST_BACKTRACE set, candle puts a backtrace after the message.
+            let message = error.to_string();
+            anyhow!("{}", message.lines().next().unwrap_or_default())
+        })?;
+        let quantize = self.quantize;
+        Ok(LoadOptions { backend, quantize })
+    }
+
+    /// The settings of each model's engine.
+    pub fn engine_config(&self) -> EngineConfig {
+        EngineConfig {
+            kv_bytes: self.kv_memory.map(bytes),
+            context_length: self.context_length,
+            max_running: self.max_running,
+            max_queued: self.max_queued,
+            batch_tokens: self.batch_tokens,
+            prefix_cache: !self.no_prefix_cache,
+            ..EngineConfig::default()
+        }
+    }
+}
+
+/// Parses a count that makes no sense as zero.
+pub fn positive() -> RangedU64ValueParser<usize> {
+    RangedU64ValueParser::new().range(1..=u64::from(u32::MAX))
+}
+
+/// A size from the command line, as a length.
+pub fn bytes(size: ByteSize) -> usize {
+    size.as_u64().try_into().unwrap_or(usize::MAX)
+}
+
+fn quantized_format() -> impl TypedValueParser<Value = Format> {
+    PossibleValuesParser::new(QUANTIZED_FORMATS.map(Format::name)).try_map(|name| {
+        let found = QUANTIZED_FORMATS
+            .into_iter()
+            .find(|format| format.name() == name);
+        found.ok_or("not a quantized format")
+    })
+}

@@ -1,0 +1,68 @@
+//! What a new user sees once the server is ready.
+
+use std::io::Write;
+use std::net::{Ipv4Addr, Ipv6Addr, SocketAddr};
+
+use sconce_sandbox::{Example, PluginSet};
+
+/// Prints the address, and a request to try if a plugin offers one.
+pub fn print(address: SocketAddr, plugins: &PluginSet) {
+    let mut text = format!("Listening on http://{address}\n");
+    if let Some(example) = plugins
+        .iter()
+        .find_map(|plugin| plugin.manifest().example.as_ref())
+    {
+        text += &format!("Try it:\n  {}\n", curl_line(address, example));
+    }
+    // Nobody has to read stdout for the server to run.
+    let _ = std::io::stdout().write_all(text.as_bytes());
+}
+
+fn curl_line(mut address: SocketAddr, example: &Example) -> String {
+    if address.ip().is_unspecified() {
+        address.set_ip(match address {
+            SocketAddr::V4(_) => Ipv4Addr::LOCALHOST.into(),
+            SocketAddr::V6(_) => Ipv6Addr::LOCALHOST.into(),
+        });
+    }
+    let path = example.path.trim_start_matches('/');
+    let url = quote(&format!("http://{address}/{path}"));
+    match &example.body {
+        Some(body) => {
+            let body = quote(&body.to_string());
+            format!("curl {url} -H 'content-type: application/json' -d {body}")
+        }
+        None => format!("curl {url}"),
+    }
+}
+
+/// One word for a shell. A plugin wrote it, and a user will paste it.
+fn quote(word: &str) -> String {
+    if word
+        .chars()
+        .all(|c| c.is_ascii_alphanumeric() || ":/._-".contains(c))
+    {
+        return word.to_owned();
+    }
+    format!(
+        "'{}'",
+        word.replace(char::is_control, "").replace('\'', r"'\''")
+    )
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_plugins_example_stays_inside_its_quotes() {
+        let example = Example {
+            path: "/a;b\n".to_owned(),
+            body: Some(serde_json::json!({ "q": "it's $HOME" })),
+        };
+        assert_eq!(
+            curl_line("0.0.0.0:80".parse().unwrap(), &example),
+            r#"curl 'http://127.0.0.1:80/a;b' -H 'content-type: application/json' -d '{"q":"it'\''s $HOME"}'"#
+        );
+    }
+}

@@ -1,0 +1,123 @@
+//! The flags for the limits in docs/limits.md.
+
+use bytesize::ByteSize;
+use humantime::Duration;
+use sconce_sandbox::Limits;
+
+use crate::http::HttpLimits;
+use crate::model_args::{bytes, positive};
+
+/// The limits on clients and on plugins.
+#[derive(clap::Args)]
+#[command(next_help_heading = "Limits")]
+pub struct LimitArgs {
+    /// Open connections; the next ones wait
+    #[arg(long, value_name = "N", default_value_t = 4096, value_parser = positive())]
+    max_connections: usize,
+
+    /// The size of a request's body
+    #[arg(long, value_name = "SIZE", default_value_t = ByteSize::mib(16))]
+    max_body: ByteSize,
+
+    /// How long a client may take to send a request's headers, or pause in its body
+    #[arg(long, value_name = "TIME", default_value = "30s", value_parser = time)]
+    read_timeout: Duration,
+
+    /// How long a client may leave a response unread
+    #[arg(long, value_name = "TIME", default_value = "30s", value_parser = time)]
+    write_timeout: Duration,
+
+    /// How long a request may last
+    #[arg(long, value_name = "TIME", value_parser = time)]
+    #[arg(default_value_t = Limits::default().wall_time.into())]
+    request_timeout: Duration,
+
+    /// How long running requests get to finish when the server is told to stop
+    #[arg(long, value_name = "TIME", default_value = "30s")]
+    shutdown_timeout: Duration,
+
+    /// The size of a response
+    #[arg(long, value_name = "SIZE", default_value_t = size(Limits::default().response_bytes))]
+    max_response: ByteSize,
+
+    /// The memory of one plugin instance
+    #[arg(long, value_name = "SIZE", default_value_t = size(Limits::default().memory_bytes))]
+    plugin_memory: ByteSize,
+
+    /// How long one plugin instance may compute, beyond what its tokens earn
+    #[arg(long, value_name = "TIME", value_parser = time)]
+    #[arg(default_value_t = Limits::default().cpu_time.into())]
+    plugin_cpu: Duration,
+
+    /// Plugin instances alive at once
+    #[arg(long, value_name = "N", value_parser = clap::value_parser!(u32).range(1..=16_384))]
+    #[arg(default_value_t = Limits::default().instances)]
+    plugin_instances: u32,
+
+    /// The handles that one plugin instance may hold
+    #[arg(long, value_name = "N", value_parser = positive())]
+    #[arg(default_value_t = Limits::default().handles)]
+    plugin_handles: usize,
+
+    /// The generations that one request may hold at once
+    #[arg(long, value_name = "N", value_parser = positive())]
+    #[arg(default_value_t = Limits::default().generations)]
+    plugin_generations: usize,
+
+    /// What a plugin may pass to the host in one call
+    #[arg(long, value_name = "SIZE", default_value_t = size(Limits::default().call_bytes))]
+    plugin_call_size: ByteSize,
+
+    /// What one request's plugins may log
+    #[arg(long, value_name = "SIZE", default_value_t = size(Limits::default().log_bytes))]
+    plugin_log_size: ByteSize,
+
+    /// The size of a plugin's file
+    #[arg(long, value_name = "SIZE", default_value_t = size(Limits::default().module_bytes))]
+    plugin_file_size: ByteSize,
+}
+
+impl LimitArgs {
+    /// The limits on plugins.
+    pub fn sandbox(&self) -> Limits {
+        Limits {
+            memory_bytes: bytes(self.plugin_memory),
+            cpu_time: *self.plugin_cpu,
+            wall_time: *self.request_timeout,
+            instances: self.plugin_instances,
+            handles: self.plugin_handles,
+            generations: self.plugin_generations,
+            call_bytes: bytes(self.plugin_call_size),
+            log_bytes: bytes(self.plugin_log_size),
+            response_bytes: bytes(self.max_response),
+            module_bytes: bytes(self.plugin_file_size),
+        }
+    }
+
+    /// The limits on clients.
+    pub fn http(&self) -> HttpLimits {
+        HttpLimits {
+            connections: self.max_connections,
+            body_bytes: bytes(self.max_body),
+            read_time: *self.read_timeout,
+            write_time: *self.write_timeout,
+            shutdown_time: *self.shutdown_timeout,
+        }
+    }
+}
+
+fn size(bytes: usize) -> ByteSize {
+    ByteSize(bytes as u64)
+}
+
+/// Zero would fail every request, and too long a time overflows the clock.
+fn time(text: &str) -> Result<Duration, String> {
+    const YEAR_SECONDS: u64 = 366 * 24 * 3600;
+    let time = text
+        .parse::<Duration>()
+        .map_err(|error| error.to_string())?;
+    if time.is_zero() || time.as_secs() > YEAR_SECONDS {
+        return Err("it must be more than zero and at most a year".to_owned());
+    }
+    Ok(time)
+}

@@ -1,0 +1,169 @@
+//! The host's own routes, and its guards against clients.
+
+use serde_json::json;
+
+use crate::harness::{CHAT, Setup, ask, assert_contains};
+
+#[test]
+fn the_probes_report_the_engine() {
+    let server = Setup::hello().start();
+    assert!(server.address.starts_with("127.0.0.1:"));
+    assert_eq!(server.get("/health").json(), json!({ "status": "ok" }));
+    assert_eq!(server.chat(&ask("hi", json!({}))).status, 200);
+    server.wait_for_load(0, 0);
+    let ready = server.get("/ready").json();
+    assert_eq!(
+        (&ready["ready"], &ready["models"][0]["name"]),
+        (&json!(true), &json!("script"))
+    );
+    assert_eq!(server.stat("output_tokens"), 4);
+}
+
+#[test]
+fn unknown_paths_and_methods_are_refused() {
+    let server = Setup::hello().start();
+    for path in [
+        "/",
+        "/v1",
+        "//v1/models",
+        "/v1/%6dodels",
+        "/v1/chat/completions/",
+        "/health/",
+    ] {
+        assert_contains(&server.get(path).error("error", 404, "not_found"), path);
+    }
+    let reply = server.get(CHAT);
+    reply.openai_error(405, "method_not_allowed");
+    assert_eq!(reply.header("allow"), "POST");
+    assert_eq!(server.post("/health", &json!({})).status, 405);
+}
+
+#[test]
+fn every_response_has_an_id_of_its_own() {
+    let server = Setup::hello().start();
+    let mut ids: Vec<_> = ["/health", "/absent", "/v1/models", "/v1/models", CHAT]
+        .map(|path| server.get(path).header("x-request-id").to_owned())
+        .into();
+    ids.retain(|id| id.starts_with("req_"));
+    ids.sort();
+    ids.dedup();
+    assert_eq!(ids.len(), 5);
+}
+
+#[test]
+fn foreign_hosts_and_origins_are_refused() {
+    let server = Setup::hello().args(&["--allow-host", "proxy.test"]).start();
+    let body = ask("hi", json!({})).to_string();
+    let chat_with = |name, value| server.send("POST", CHAT, &[(name, value)], &body);
+
+    assert_contains(
+        &chat_with("host", "rebound.test").openai_error(403, "forbidden"),
+        "--allow-host",
+    );
+    assert_contains(
+        &chat_with("origin", "https://page.test").openai_error(403, "forbidden"),
+        "Origin",
+    );
+    server
+        .send("GET", "/ready", &[("host", "rebound.test")], "")
+        .error("error", 403, "forbidden");
+    assert_eq!(server.stat("prompt_tokens"), 0);
+
+    assert_eq!(chat_with("host", "proxy.test").status, 200);
+    let own_origin = format!("http://{}", server.address);
+    assert_eq!(chat_with("origin", &own_origin).status, 200);
+}
+
+#[test]
+fn a_large_body_is_refused_however_it_is_sent() {
+    let server = Setup::hello().args(&["--max-body", "1KiB"]).start();
+    let padded = |bytes: usize| format!("{:bytes$}", ask("hi", json!({})).to_string());
+    assert_eq!(server.send("POST", CHAT, &[], &padded(1024)).status, 200);
+    for body in [padded(1025), "x".repeat(8 << 20)] {
+        let reply = server.send("POST", CHAT, &[], &body);
+        assert_contains(&reply.openai_error(413, "body_too_large"), "1024 bytes");
+    }
+
+    let head = format!("POST {CHAT} HTTP/1.1\r\nhost: localhost\r\n");
+    let chunked = format!(
+        "{head}transfer-encoding: chunked\r\n\r\n401\r\n{}\r\n",
+        padded(1025)
+    );
+    assert!(
+        server
+            .raw(&chunked)
+            .read_until("body_too_large")
+            .starts_with("HTTP/1.1 413")
+    );
+    let asking = format!("{head}expect: 100-continue\r\ncontent-length: 1000000000000\r\n\r\n");
+    assert!(
+        server
+            .raw(&asking)
+            .read_until("body_too_large")
+            .starts_with("HTTP/1.1 413")
+    );
+}
+
+#[test]
+fn oversized_and_malformed_heads_are_refused() {
+    let server = Setup::hello().start();
+    let long = format!(
+        "GET /health HTTP/1.1\r\nx-long: {}\r\n\r\n",
+        "x".repeat(66_000)
+    );
+    assert!(
+        server
+            .raw(&long)
+            .read_until("\r\n")
+            .starts_with("HTTP/1.1 431")
+    );
+    assert!(
+        server
+            .raw("not http at all\r\n\r\n")
+            .read_to_end()
+            .starts_with("HTTP/1.1 400")
+    );
+}
+
+#[test]
+fn slow_senders_are_cut_off() {
+    let server = Setup::hello().args(&["--read-timeout", "500ms"]).start();
+    let mut silent = server.raw("");
+    let mut half_a_head = server.raw("GET /health HTTP/1.1\r\nhost: loc");
+    let mut half_a_body = server.raw(&format!(
+        "POST {CHAT} HTTP/1.1\r\ncontent-length: 9\r\n\r\n{{"
+    ));
+    assert_eq!(silent.read_to_end(), "");
+    assert_eq!(half_a_head.read_to_end(), "");
+    let received = half_a_body.read_to_end();
+    assert!(
+        received.starts_with("HTTP/1.1 408") && received.contains("body_timeout"),
+        "{received}"
+    );
+}
+
+#[test]
+fn a_connection_serves_one_request_after_another() {
+    let server = Setup::hello().start();
+    let body = ask("hi", json!({ "stream": true })).to_string();
+    let mut client = server.raw(&format!(
+        "POST {CHAT} HTTP/1.1\r\ncontent-length: {}\r\n\r\n{body}",
+        body.len()
+    ));
+    client.read_until("[DONE]\n\n\r\n0\r\n\r\n");
+    client.write("GET /health HTTP/1.1\r\n\r\n");
+    client.read_until("{\"status\":\"ok\"}");
+}
+
+#[test]
+fn connections_past_the_limit_wait_their_turn() {
+    let server = Setup::hello()
+        .args(&["--max-connections", "1", "--read-timeout", "500ms"])
+        .start();
+    let mut first = server.raw("");
+    let began = std::time::Instant::now();
+    assert_eq!(server.get("/health").status, 200);
+    // It could be served only once the silent one had timed out.
+    assert!(began.elapsed().as_millis() >= 250);
+    assert_eq!(first.read_to_end(), "");
+}
