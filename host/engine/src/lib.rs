@@ -1,1 +1,24 @@
-//! Scheduler, paged KV cache, prefix cache and sampling stages.
+//! Runs many generations on one model: scheduling, the paged KV cache, the prefix cache,
+//! speculation and sampling. It deals in tokens, and knows nothing of WebAssembly or HTTP.
+//!
+//! [`Engine::submit`] takes a [`Request`] and returns a [`Generation`], a stream of [`Event`]s.
+//! What a request produces does not depend on the other requests, the cache or speculation.
+
+mod config;
+mod engine;
+mod error;
+mod generation;
+mod pages;
+mod sampling;
+mod scheduler;
+mod sequence;
+mod speculation;
+mod text;
+mod worker;
+
+pub use config::EngineConfig;
+pub use engine::{Engine, Stats};
+pub use error::Error;
+pub use generation::{Event, Finish, Generation, MAX_TOP_LOGPROBS, Request, Score};
+pub use sampling::{Logits, MAX_STAGES, Pause, Plan, Stage};
+pub use text::{MAX_STOP_BYTES, MAX_STOP_STRINGS, StopStrings, Utf8Stream};

@@ -1,0 +1,222 @@
+//! The handle through which other threads use an engine.
+
+use std::{
+    sync::{
+        Arc,
+        atomic::{AtomicU64, AtomicUsize, Ordering},
+        mpsc,
+    },
+    thread::{self, JoinHandle},
+    time::Instant,
+};
+
+use parking_lot::Mutex;
+use sconce_models::Model;
+
+use crate::{
+    EngineConfig, Error, Generation, MAX_TOP_LOGPROBS, Request,
+    config::free_memory,
+    error::check_tokens,
+    scheduler::Scheduler,
+    sequence::Sequence,
+    speculation::Speculator,
+    worker::{Command, Worker},
+};
+
+/// What an engine is doing, and what it has done since it started.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, serde::Serialize)]
+pub struct Stats {
+    /// Requests that wait for a place in the batch.
+    pub queued: usize,
+    /// Requests that have one.
+    pub running: usize,
+    /// KV pages that running requests hold.
+    pub pages_used: usize,
+    /// KV pages in all.
+    pub pages_total: usize,
+    /// Prompt tokens computed, those of paused requests again.
+    pub prompt_tokens: u64,
+    /// Prompt tokens found in the prefix cache.
+    pub cached_tokens: u64,
+    /// Tokens drawn.
+    pub output_tokens: u64,
+    /// Tokens guessed by speculation.
+    pub drafted_tokens: u64,
+    /// Guesses that were right.
+    pub accepted_tokens: u64,
+    /// Times that a request gave up its pages to an older one.
+    pub preemptions: u64,
+}
+
+/// What the engine's thread tells the others.
+#[derive(Default)]
+pub(crate) struct Status {
+    pub stats: Mutex<Stats>,
+    pub step_began: Mutex<Option<Instant>>,
+    live_requests: AtomicUsize,
+}
+
+/// A request's place among those that an engine holds, given back when it is dropped.
+pub(crate) struct Ticket(Arc<Status>);
+
+impl Drop for Ticket {
+    fn drop(&mut self) {
+        self.0.live_requests.fetch_sub(1, Ordering::Relaxed);
+    }
+}
+
+/// A model at work on a thread of its own, which ends when this is dropped.
+pub struct Engine {
+    config: EngineConfig,
+    vocab_size: usize,
+    context_length: usize,
+    commands: mpsc::Sender<Command>,
+    status: Arc<Status>,
+    next_id: AtomicU64,
+    thread: JoinHandle<()>,
+}
+
+impl Engine {
+    /// Sizes the model's KV cache and starts the thread.
+    pub fn start(model: Box<dyn Model>, config: EngineConfig) -> Result<Self, Error> {
+        Self::start_with_draft(model, None, config)
+    }
+
+    /// As [`Engine::start`], with a smaller model of the same vocabulary to guess ahead.
+    pub fn start_with_draft(
+        mut model: Box<dyn Model>,
+        mut draft: Option<Box<dyn Model>>,
+        config: EngineConfig,
+    ) -> Result<Self, Error> {
+        let vocab_size = model.vocab_size();
+        if let Some(found) = draft
+            .as_ref()
+            .map(|draft| draft.vocab_size())
+            .filter(|&size| size != vocab_size)
+        {
+            return Err(Error::Config(format!(
+                "the draft model has {found} tokens in its vocabulary and the model has \
+                 {vocab_size}: choose a draft from the same family"
+            )));
+        }
+        let page_bytes = model.page_bytes() + draft.as_ref().map_or(0, |draft| draft.page_bytes());
+        let capacity = config.capacity(model.context_length(), page_bytes, free_memory())?;
+        for model in draft.iter_mut().chain([&mut model]) {
+            model.reserve_pages(capacity.pages).map_err(|error| {
+                Error::Config(format!(
+                    "cannot reserve the KV memory, so give it less: {error}"
+                ))
+            })?;
+        }
+
+        let (commands, inbox) = mpsc::channel();
+        let status = Arc::new(Status::default());
+        status.stats.lock().pages_total = capacity.pages;
+        let worker = Worker {
+            model,
+            scheduler: Scheduler::new(&config, capacity.pages),
+            speculator: Speculator::new(config.prompt_lookup, draft),
+            inbox,
+            commands: commands.clone(),
+            status: Arc::clone(&status),
+        };
+        let thread = thread::Builder::new()
+            .name("engine".into())
+            .spawn(|| worker.run());
+        Ok(Self {
+            config,
+            vocab_size,
+            context_length: capacity.context_length,
+            commands,
+            status,
+            next_id: AtomicU64::new(0),
+            thread: thread
+                .map_err(|error| Error::Config(format!("cannot start a thread: {error}")))?,
+        })
+    }
+
+    /// Queues a request, or refuses it at once.
+    pub fn submit(&self, request: Request) -> Result<Generation, Error> {
+        self.check(&request)?;
+        let held = self.status.live_requests.fetch_add(1, Ordering::Relaxed);
+        let ticket = Ticket(Arc::clone(&self.status));
+        if held
+            >= self
+                .config
+                .max_running
+                .saturating_add(self.config.max_queued)
+        {
+            return Err(Error::QueueFull {
+                limit: self.config.max_queued,
+            });
+        }
+        let (sender, events) = tokio::sync::mpsc::unbounded_channel();
+        let id = self.next_id.fetch_add(1, Ordering::Relaxed);
+        let sequence = Sequence::new(id, request, self.context_length, sender, ticket);
+        self.commands
+            .send(Command::Submit(Box::new(sequence)))
+            .map_err(|_| Error::Stopped)?;
+        Ok(Generation {
+            events,
+            commands: self.commands.clone(),
+            ended: false,
+        })
+    }
+
+    fn check(&self, request: &Request) -> Result<(), Error> {
+        let prompt_tokens = request.prompt.len();
+        if prompt_tokens == 0 {
+            return Err(Error::Invalid(
+                "the prompt is empty: give it at least one token".into(),
+            ));
+        }
+        if prompt_tokens + usize::from(request.max_tokens != Some(0)) > self.context_length {
+            return Err(Error::ContextLength {
+                prompt_tokens,
+                context_length: self.context_length,
+            });
+        }
+        if let Some(count) = request
+            .logprobs
+            .max(request.prompt_logprobs)
+            .filter(|&count| count > MAX_TOP_LOGPROBS)
+        {
+            return Err(Error::Invalid(format!(
+                "expected at most {MAX_TOP_LOGPROBS} alternatives for each logprob, found {count}"
+            )));
+        }
+        check_tokens(
+            request.prompt.iter().chain(&request.stop_tokens),
+            self.vocab_size,
+        )
+    }
+
+    /// The most tokens that prompt and reply may have together.
+    pub fn context_length(&self) -> usize {
+        self.context_length
+    }
+
+    /// False once the thread has died, and while it is stuck in one step.
+    pub fn is_ready(&self) -> bool {
+        let began = *self.status.step_began.lock();
+        !self.thread.is_finished()
+            && began.is_none_or(|began| began.elapsed() < self.config.stall_timeout)
+    }
+
+    /// The figures as of the last step.
+    pub fn stats(&self) -> Stats {
+        let stats = *self.status.stats.lock();
+        // Requests that arrived during the step are waiting too.
+        let live = self.status.live_requests.load(Ordering::Relaxed);
+        Stats {
+            queued: live.saturating_sub(stats.running),
+            ..stats
+        }
+    }
+}
+
+impl Drop for Engine {
+    fn drop(&mut self) {
+        let _ = self.commands.send(Command::Stop);
+    }
+}

@@ -1,0 +1,326 @@
+//! One request's tokens, pages and progress.
+
+use std::{collections::HashSet, sync::mpsc, time::Instant};
+
+use sconce_models::{Chunk, PAGE_TOKENS};
+use tokio::sync::mpsc::UnboundedSender;
+
+use crate::{
+    Error, Event, Finish, Logits, Pause, Request, Score,
+    engine::Ticket,
+    pages::{Pages, PrefixKey},
+    sampling::{Progress, Sampler},
+    speculation::Guesses,
+    worker::Command,
+};
+
+/// The most prompt tokens that one sequence scores in a step, since each takes a row of logits.
+const SCORED_PER_STEP: usize = 64;
+
+pub(crate) struct Sequence {
+    pub id: u64,
+    /// The prompt and the reply so far. During a step, `drafted` guesses follow them.
+    pub tokens: Vec<u32>,
+    pub drafted: usize,
+    pub prompt_len: usize,
+    /// The length at which the reply ends.
+    max_len: usize,
+    stop_tokens: HashSet<u32>,
+
+    pub pages: Vec<u32>,
+    /// How many tokens have their keys and values in the pages.
+    pub computed: usize,
+    /// How many more this step computes.
+    pub scheduled: usize,
+    /// The key of each prefix of whole pages, from the empty one on, as far as it was needed.
+    keys: Vec<PrefixKey>,
+    published: usize,
+
+    /// `None` while it is out with a policy.
+    sampler: Option<Sampler>,
+    pub guesses: Guesses,
+    logprobs: Option<usize>,
+    /// The model's own logits for the token being drawn, if it will be scored.
+    unsampled: Option<Logits>,
+    prompt_logprobs: usize,
+    /// How many tokens of the prompt have their score, or need none.
+    scored: usize,
+
+    events: UnboundedSender<Event>,
+    /// `None` once it has started.
+    queued_at: Option<Instant>,
+    ending: Option<Result<Finish, Error>>,
+    ticket: Ticket,
+}
+
+impl Sequence {
+    pub fn new(
+        id: u64,
+        request: Request,
+        context_length: usize,
+        events: UnboundedSender<Event>,
+        ticket: Ticket,
+    ) -> Self {
+        let prompt_len = request.prompt.len();
+        Self {
+            id,
+            sampler: Some(Sampler::new(request.plan, request.prompt.clone())),
+            tokens: request.prompt,
+            drafted: 0,
+            prompt_len,
+            max_len: context_length
+                .min(prompt_len.saturating_add(request.max_tokens.unwrap_or(usize::MAX))),
+            stop_tokens: request.stop_tokens.into_iter().collect(),
+            pages: Vec::new(),
+            computed: 0,
+            scheduled: 0,
+            keys: vec![PrefixKey::root(&request.owner)],
+            published: 0,
+            guesses: Guesses::default(),
+            logprobs: request.logprobs,
+            unsampled: None,
+            prompt_logprobs: request.prompt_logprobs.unwrap_or(0),
+            scored: if request.prompt_logprobs.is_some() {
+                0
+            } else {
+                prompt_len
+            },
+            events,
+            queued_at: Some(Instant::now()),
+            ending: None,
+            ticket,
+        }
+    }
+
+    /// How many tokens one step could compute.
+    pub fn pending(&self) -> usize {
+        let left = self.tokens.len() - self.computed;
+        match self.sampler {
+            None => 0,
+            Some(_) if self.scored < self.prompt_len => left.min(SCORED_PER_STEP),
+            Some(_) => left,
+        }
+    }
+
+    /// Whether the newest token of its reply is all there is to compute.
+    pub fn is_decoding(&self) -> bool {
+        self.pending() == 1 && self.computed >= self.prompt_len
+    }
+
+    pub fn is_paused(&self) -> bool {
+        self.sampler.is_none()
+    }
+
+    pub fn is_over(&self) -> bool {
+        self.ending.is_some() || self.events.is_closed()
+    }
+
+    /// How many tokens may be guessed. None while a policy is active, which cannot take one back.
+    pub fn room_for_guesses(&self) -> usize {
+        match &self.sampler {
+            Some(sampler) if self.is_decoding() && !sampler.has_policy() => {
+                self.max_len - self.tokens.len() - 1
+            }
+            _ => 0,
+        }
+    }
+
+    pub fn missing_pages(&self) -> usize {
+        self.tokens
+            .len()
+            .div_ceil(PAGE_TOKENS)
+            .saturating_sub(self.pages.len())
+    }
+
+    /// Takes the pages for the first `len` tokens. False if there are too few.
+    pub fn grow(&mut self, len: usize, pages: &mut Pages) -> bool {
+        let missing = len.div_ceil(PAGE_TOKENS).saturating_sub(self.pages.len());
+        self.pages
+            .extend((0..missing).map_while(|_| pages.allocate()));
+        self.pages.len() * PAGE_TOKENS >= len
+    }
+
+    /// Gives up its pages. Their contents are found again, or computed again.
+    pub fn release(&mut self, pages: &mut Pages) {
+        pages.release(&mut self.pages);
+        (
+            self.computed,
+            self.published,
+            self.scheduled,
+            self.guesses.computed,
+        ) = (0, 0, 0, 0);
+    }
+
+    /// The key of the page that it is working on, if it has all of that page's tokens.
+    pub fn current_key(&mut self) -> Option<PrefixKey> {
+        let index = self.computed / PAGE_TOKENS;
+        ((index + 1) * PAGE_TOKENS <= self.tokens.len()).then(|| self.key(index))
+    }
+
+    /// The key of its next page, if another sequence's copy would do. A token whose logits are
+    /// needed must be computed here.
+    pub fn wanted_key(&mut self) -> Option<PrefixKey> {
+        let first_with_logits = if self.scored < self.prompt_len {
+            self.scored.saturating_sub(1)
+        } else {
+            self.tokens.len() - 1
+        };
+        let fits = self.computed == self.pages.len() * PAGE_TOKENS
+            && self.computed + PAGE_TOKENS <= first_with_logits;
+        fits.then(|| self.key(self.pages.len()))
+    }
+
+    /// Skips over the pages that the prefix cache has.
+    pub fn adopt_cached(&mut self, pages: &mut Pages) {
+        while let Some(page) = self.wanted_key().and_then(|key| pages.share(key)) {
+            self.pages.push(page);
+            self.computed += PAGE_TOKENS;
+            (self.published, self.guesses.computed) = (self.pages.len(), self.computed);
+        }
+    }
+
+    /// Offers its newly filled pages to the prefix cache.
+    pub fn publish(&mut self, pages: &mut Pages) {
+        while self.published < self.computed / PAGE_TOKENS {
+            let key = self.key(self.published);
+            pages.publish(self.pages[self.published], key);
+            self.published += 1;
+        }
+    }
+
+    fn key(&mut self, page: usize) -> PrefixKey {
+        for index in self.keys.len() - 1..=page {
+            self.keys
+                .push(self.keys[index].then(&self.tokens[index * PAGE_TOKENS..][..PAGE_TOKENS]));
+        }
+        self.keys[page + 1]
+    }
+
+    /// Announces the start, the first time only, and returns the tokens found in the cache.
+    pub fn start(&mut self) -> usize {
+        let Some(queued_at) = self.queued_at.take() else {
+            return 0;
+        };
+        self.send(Event::Started {
+            cached_tokens: self.computed,
+            queued: queued_at.elapsed(),
+        });
+        if self.scored == 0 {
+            self.scored = 1;
+            self.send(Event::PromptScore(Score {
+                position: 0,
+                token: self.tokens[0],
+                logprob: None,
+                top: Vec::new(),
+            }));
+        }
+        self.computed
+    }
+
+    /// Its share of this step.
+    pub fn chunk(&self) -> Chunk<'_> {
+        let end = self.computed + self.scheduled;
+        let first_output = if self.scored < self.prompt_len {
+            self.scored - 1
+        } else {
+            self.tokens.len() - self.drafted - 1
+        };
+        Chunk {
+            tokens: &self.tokens[..end],
+            start: self.computed,
+            prompt_len: self.prompt_len,
+            pages: &self.pages,
+            outputs: end.saturating_sub(first_output).min(self.scheduled),
+        }
+    }
+
+    /// Takes the logits of its chunk: scores the prompt, or draws for as long as the guesses hold.
+    /// Returns how many guesses were right.
+    pub fn advance<'a>(
+        &mut self,
+        rows: impl Iterator<Item = &'a [f32]>,
+        commands: &mpsc::Sender<Command>,
+    ) -> usize {
+        let guesses = self.tokens.split_off(self.tokens.len() - self.drafted);
+        self.computed += self.scheduled - self.drafted;
+        (self.scheduled, self.drafted) = (0, 0);
+        let mut accepted = 0;
+        for row in rows {
+            let logits = match Logits::new(row) {
+                Ok(logits) => logits,
+                Err(error) => {
+                    self.fail(error);
+                    break;
+                }
+            };
+            if self.scored < self.prompt_len {
+                let score =
+                    logits.score(self.scored, self.tokens[self.scored], self.prompt_logprobs);
+                self.send(Event::PromptScore(score));
+                self.scored += 1;
+                continue;
+            }
+            self.draw(logits, commands);
+            if self.ending.is_some() || guesses.get(accepted) != self.tokens.last() {
+                break;
+            }
+            accepted += 1;
+            self.computed += 1;
+        }
+        accepted
+    }
+
+    fn draw(&mut self, logits: Logits, commands: &mpsc::Sender<Command>) {
+        if self.tokens.len() == self.max_len {
+            self.ending = Some(Ok(Finish::Length));
+        } else if let Some(sampler) = self.sampler.take() {
+            self.unsampled = self.logprobs.map(|_| logits.clone());
+            match sampler.sample(logits) {
+                Progress::Drawn(sampler, token) => self.accept(sampler, token),
+                Progress::Due(draw) => {
+                    self.send(Event::Adjust(Pause::new(self.id, draw, commands.clone())))
+                }
+            }
+        }
+    }
+
+    /// Takes a drawn token, and the sampler back.
+    pub fn accept(&mut self, sampler: Sampler, token: u32) {
+        self.sampler = Some(sampler);
+        let position = self.tokens.len();
+        self.tokens.push(token);
+        if self.stop_tokens.contains(&token) {
+            self.ending = Some(Ok(Finish::End));
+            return;
+        }
+        let score = self.unsampled.take().zip(self.logprobs);
+        let score = score.map(|(logits, top)| logits.score(position, token, top));
+        self.send(Event::Token { token, score });
+        if self.tokens.len() == self.max_len {
+            self.ending = Some(Ok(Finish::Length));
+        }
+    }
+
+    pub fn fail(&mut self, error: Error) {
+        self.ending = Some(Err(error));
+    }
+
+    /// Sends the last event, after making room for the request that its client may send next.
+    pub fn end(self) {
+        drop(self.ticket);
+        let output_tokens = self.tokens.len() - self.prompt_len;
+        let _ = self.events.send(match self.ending {
+            Some(Ok(reason)) => Event::Finished {
+                reason,
+                output_tokens,
+            },
+            Some(Err(error)) => Event::Failed(error),
+            None => return,
+        });
+    }
+
+    fn send(&self, event: Event) {
+        // If the client has left, the next step notices.
+        let _ = self.events.send(event);
+    }
+}

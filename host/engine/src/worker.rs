@@ -1,0 +1,168 @@
+//! The engine's thread: listen, schedule, run, post-process.
+
+use std::{
+    panic::{AssertUnwindSafe, catch_unwind},
+    sync::{Arc, mpsc},
+    time::{Duration, Instant},
+};
+
+use sconce_models::{Chunk, Model};
+
+use crate::{
+    Error, engine::Status, sampling::Sampler, scheduler::Scheduler, sequence::Sequence,
+    speculation::Speculator,
+};
+
+/// How long the next batch waits for policies. A late one sits out a step.
+const POLICY_WAIT: Duration = Duration::from_millis(2);
+
+pub(crate) enum Command {
+    Submit(Box<Sequence>),
+    /// The end of a pause: the sampler with the token that it drew, or nothing if it was dropped.
+    Resume(u64, Option<(Sampler, u32)>),
+    /// A client has left.
+    Wake,
+    Stop,
+}
+
+pub(crate) struct Worker {
+    pub model: Box<dyn Model>,
+    pub scheduler: Scheduler,
+    pub speculator: Speculator,
+    pub inbox: mpsc::Receiver<Command>,
+    pub commands: mpsc::Sender<Command>,
+    pub status: Arc<Status>,
+}
+
+impl Worker {
+    pub fn run(mut self) {
+        let mut idle = true;
+        let mut paused = Vec::new();
+        while self.listen(idle, &mut paused) {
+            self.retire();
+            idle = !self.scheduler.schedule();
+            *self.status.stats.lock() = self.scheduler.snapshot();
+            if !idle {
+                *self.status.step_began.lock() = Some(Instant::now());
+                paused = self.step();
+                *self.status.step_began.lock() = None;
+                self.retire();
+            }
+        }
+    }
+
+    /// Takes the commands that have come. Sleeps until there is one if `idle`, and waits a moment
+    /// for the sequences that the last step paused. False when it is time to stop.
+    fn listen(&mut self, mut idle: bool, paused: &mut Vec<u64>) -> bool {
+        let deadline = Instant::now() + POLICY_WAIT;
+        loop {
+            let command = if std::mem::take(&mut idle) {
+                self.inbox.recv().ok()
+            } else if paused.is_empty() {
+                self.inbox.try_recv().ok()
+            } else {
+                self.inbox
+                    .recv_timeout(deadline.saturating_duration_since(Instant::now()))
+                    .ok()
+            };
+            match command {
+                Some(Command::Submit(sequence)) => self.scheduler.add(*sequence),
+                Some(Command::Resume(id, drawn)) => {
+                    paused.retain(|&other| other != id);
+                    self.resume(id, drawn);
+                }
+                Some(Command::Wake) => {}
+                Some(Command::Stop) => return false,
+                None => {
+                    paused.clear();
+                    return true;
+                }
+            }
+        }
+    }
+
+    fn resume(&mut self, id: u64, drawn: Option<(Sampler, u32)>) {
+        match (self.scheduler.find(id), drawn) {
+            (Some(sequence), Some((sampler, token))) => {
+                sequence.accept(sampler, token);
+                self.scheduler.stats.output_tokens += 1;
+            }
+            (Some(sequence), None) => {
+                sequence.fail(Error::Invalid("a sampler left a token undrawn".into()));
+            }
+            (None, _) => {}
+        }
+    }
+
+    /// Runs the scheduled batch. Returns the sequences that are now with a policy.
+    fn step(&mut self) -> Vec<u64> {
+        let Scheduler {
+            running,
+            pages,
+            stats,
+            ..
+        } = &mut self.scheduler;
+        let mut batch: Vec<_> = running
+            .iter_mut()
+            .filter(|sequence| sequence.scheduled > 0)
+            .collect();
+        for sequence in batch.iter_mut().filter(|sequence| !sequence.is_decoding()) {
+            stats.cached_tokens += sequence.start() as u64;
+            stats.prompt_tokens += sequence.scheduled as u64;
+        }
+        self.speculator.guess(&mut batch, pages);
+
+        let chunks: Vec<_> = batch.iter().map(|sequence| sequence.chunk()).collect();
+        let outputs: Vec<_> = chunks.iter().map(|chunk| chunk.outputs).collect();
+        let logits = match forward(&mut *self.model, &chunks) {
+            Ok(logits) => logits,
+            Err(error) => {
+                tracing::error!(%error, sequences = batch.len(), "a batch failed");
+                batch
+                    .iter_mut()
+                    .for_each(|sequence| sequence.fail(error.clone()));
+                return Vec::new();
+            }
+        };
+
+        let vocab_size = self.model.vocab_size();
+        let mut rest = &logits[..];
+        for (sequence, outputs) in batch.iter_mut().zip(outputs) {
+            let rows;
+            (rows, rest) = rest.split_at(outputs * vocab_size);
+            let (drafted, known) = (sequence.drafted, sequence.tokens.len() - sequence.drafted);
+            let accepted = sequence.advance(rows.chunks(vocab_size), &self.commands);
+            sequence.guesses.record(drafted, accepted);
+            stats.output_tokens += (sequence.tokens.len() - known) as u64;
+            stats.drafted_tokens += drafted as u64;
+            stats.accepted_tokens += accepted as u64;
+        }
+        self.speculator.keep_up(&mut batch);
+        let paused = batch.iter().filter(|sequence| sequence.is_paused());
+        let paused = paused.map(|sequence| sequence.id).collect();
+        self.scheduler.publish();
+        paused
+    }
+
+    fn retire(&mut self) {
+        let over = self.scheduler.retire();
+        *self.status.stats.lock() = self.scheduler.snapshot();
+        over.into_iter().for_each(Sequence::end);
+    }
+}
+
+/// Runs a model. However it fails, it costs one batch and not the engine.
+pub(crate) fn forward(model: &mut dyn Model, chunks: &[Chunk<'_>]) -> Result<Vec<f32>, Error> {
+    let expected = chunks.iter().map(|chunk| chunk.outputs).sum::<usize>() * model.vocab_size();
+    match catch_unwind(AssertUnwindSafe(|| model.forward(chunks))) {
+        Ok(Ok(logits)) if logits.len() == expected => Ok(logits),
+        Ok(Ok(logits)) => Err(Error::Model(format!(
+            "expected {expected} logits, found {}",
+            logits.len()
+        ))),
+        Ok(Err(error)) => Err(Error::Model(error.to_string())),
+        Err(_) => Err(Error::Model(
+            "it panicked, and the server's log says where".into(),
+        )),
+    }
+}

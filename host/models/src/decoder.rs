@@ -1,0 +1,180 @@
+//! The Llama decoder, for every device.
+
+use candle_core::Tensor;
+use sconce_kernels::{
+    Backend, Format, GatedLinear, Heads, KvCache, Linear, RawMatrix, RmsNorm, Rope, Run, Runs,
+};
+
+use crate::{
+    Chunk, Error, LoadOptions, Model,
+    checkpoint::{Checkpoint, DecoderConfig, LayerWeight, Weight},
+};
+
+pub(crate) struct Decoder {
+    backend: Backend,
+    vocab_size: usize,
+    context_length: usize,
+    heads: Heads,
+    embedding: Linear,
+    rope: Rope,
+    layers: Vec<Layer>,
+    final_norm: RmsNorm,
+    /// `None` when it is tied to the embedding.
+    output: Option<Linear>,
+    cache: KvCache,
+}
+
+struct Layer {
+    attention_norm: RmsNorm,
+    qkv: Linear,
+    attention_output: Linear,
+    mlp_norm: RmsNorm,
+    gate_up: GatedLinear,
+    down: Linear,
+}
+
+impl Model for Decoder {
+    fn vocab_size(&self) -> usize {
+        self.vocab_size
+    }
+
+    fn context_length(&self) -> usize {
+        self.context_length
+    }
+
+    fn page_bytes(&self) -> usize {
+        KvCache::page_bytes(self.layers.len(), self.heads)
+    }
+
+    fn reserve_pages(&mut self, count: usize) -> Result<(), Error> {
+        self.cache = KvCache::new(&self.backend, self.layers.len(), self.heads, count)?;
+        Ok(())
+    }
+
+    fn forward(&mut self, batch: &[Chunk<'_>]) -> Result<Vec<f32>, Error> {
+        let (mut tokens, mut wanted, mut runs) = (Vec::new(), Vec::new(), Vec::new());
+        for chunk in batch {
+            let new = &chunk.tokens[chunk.start..];
+            tokens.extend_from_slice(new);
+            wanted.extend((tokens.len() - chunk.outputs..tokens.len()).map(|row| row as u32));
+            runs.push(Run {
+                start: chunk.start,
+                len: new.len(),
+                pages: chunk.pages,
+            });
+        }
+        let runs = Runs::new(runs)?;
+        let rotation = self.rope.at(runs.positions())?;
+
+        let mut x = self.embedding.rows(&tokens)?;
+        for (index, layer) in self.layers.iter().enumerate() {
+            let qkv = layer.qkv.forward(&layer.attention_norm.forward(&x)?)?;
+            let qkv = rotation.apply(qkv, self.heads.query + self.heads.kv)?;
+            let mut attended = self.cache.attend(index, &qkv, &runs)?;
+            // Past the last keys and values, a row matters only for its logits.
+            if index + 1 == self.layers.len() && wanted.len() < tokens.len() {
+                if wanted.is_empty() {
+                    return Ok(Vec::new());
+                }
+                let rows = Tensor::new(&*wanted, self.backend.device())?;
+                (x, attended) = (x.index_select(&rows, 0)?, attended.index_select(&rows, 0)?);
+            }
+            x = layer.attention_output.add_to(x, &attended)?;
+            let hidden = layer.gate_up.forward(&layer.mlp_norm.forward(&x)?)?;
+            x = layer.down.add_to(x, &hidden)?;
+        }
+        let output = self.output.as_ref().unwrap_or(&self.embedding);
+        let logits = output.forward(&self.final_norm.forward(&x)?)?;
+        Ok(logits.flatten_all()?.to_vec1()?)
+    }
+}
+
+impl Decoder {
+    pub(crate) fn load(
+        config: DecoderConfig,
+        checkpoint: &Checkpoint,
+        options: &LoadOptions,
+    ) -> Result<Self, Error> {
+        let backend = &options.backend;
+        let heads = Heads {
+            query: config.heads,
+            kv: config.kv_heads,
+            dim: config.head_dim,
+        };
+        let (hidden, inner) = (config.hidden_size, config.intermediate_size);
+        let (query_width, kv_width) = (heads.query * heads.dim, heads.kv * heads.dim);
+
+        let matrix = |weight, rows, columns| -> Result<RawMatrix, Error> {
+            let stored = checkpoint.read(weight, rows, columns)?;
+            Ok(
+                match options
+                    .quantize
+                    .and_then(|wanted| quantized_format(weight, &stored, wanted))
+                {
+                    Some(format) => stored.quantize(format)?,
+                    None => stored,
+                },
+            )
+        };
+        let linear = |weight, rows, columns| -> Result<Linear, Error> {
+            Ok(Linear::new(backend, vec![matrix(weight, rows, columns)?])?)
+        };
+        let norm = |weight| -> Result<RmsNorm, Error> {
+            let weight = checkpoint.read(weight, 1, hidden)?;
+            Ok(RmsNorm::new(backend, &weight, config.norm_epsilon)?)
+        };
+        let layer = |index| -> Result<Layer, Error> {
+            let of = |weight| Weight::Layer(index, weight);
+            let qkv = vec![
+                matrix(of(LayerWeight::Query), query_width, hidden)?,
+                matrix(of(LayerWeight::Key), kv_width, hidden)?,
+                matrix(of(LayerWeight::Value), kv_width, hidden)?,
+            ];
+            Ok(Layer {
+                attention_norm: norm(of(LayerWeight::AttentionNorm))?,
+                qkv: Linear::new(backend, qkv)?,
+                attention_output: linear(of(LayerWeight::AttentionOutput), hidden, query_width)?,
+                mlp_norm: norm(of(LayerWeight::MlpNorm))?,
+                gate_up: GatedLinear::new(
+                    backend,
+                    matrix(of(LayerWeight::Gate), inner, hidden)?,
+                    matrix(of(LayerWeight::Up), inner, hidden)?,
+                )?,
+                down: linear(of(LayerWeight::Down), hidden, inner)?,
+            })
+        };
+
+        // A matrix is in memory twice while it is repacked, so the largest go first.
+        let embedding = linear(Weight::Embedding, config.vocab_size, hidden)?;
+        let untied = checkpoint.has(Weight::Output);
+        let output = untied
+            .then(|| linear(Weight::Output, config.vocab_size, hidden))
+            .transpose()?;
+        Ok(Self {
+            backend: backend.clone(),
+            vocab_size: config.vocab_size,
+            context_length: config.context_length,
+            heads,
+            embedding,
+            layers: (0..config.layers).map(layer).collect::<Result<_, _>>()?,
+            final_norm: norm(Weight::FinalNorm)?,
+            output,
+            cache: KvCache::new(backend, config.layers, heads, 0)?,
+            rope: Rope::new(backend, config.rope_frequencies),
+        })
+    }
+}
+
+/// What `--quantize` makes of one matrix, or `None` to keep it as it is stored.
+fn quantized_format(weight: Weight, stored: &RawMatrix, wanted: Format) -> Option<Format> {
+    let choices = match weight {
+        _ if stored.format().is_quantized() => return None,
+        // Errors here go straight into the logits.
+        Weight::Embedding | Weight::Output => [Format::Q8_0; 2],
+        // Rows that are not whole blocks of 256 take the nearest format with smaller ones.
+        _ => [wanted, Format::Q5_0],
+    };
+    choices
+        .into_iter()
+        .find(|format| format.row_bytes(stored.columns()).is_some())
+}

@@ -1,0 +1,38 @@
+//! What the engine needs of a model.
+
+use crate::Error;
+
+pub use sconce_kernels::PAGE_TOKENS;
+
+/// One sequence's share of a batch: a run of tokens whose predecessors are already in its pages.
+#[derive(Debug, Clone, Copy)]
+pub struct Chunk<'a> {
+    /// The sequence from its first token to the end of this run.
+    pub tokens: &'a [u32],
+    /// The position of the first token to compute.
+    pub start: usize,
+    /// How many of the sequence's tokens are its prompt. May be more than `tokens` holds.
+    pub prompt_len: usize,
+    /// The KV page for each [`PAGE_TOKENS`] positions of `tokens`.
+    pub pages: &'a [u32],
+    /// How many of the run's last tokens need logits.
+    pub outputs: usize,
+}
+
+/// A language model that keeps its state in pages which the engine hands out.
+pub trait Model: Send {
+    /// The length of a row of logits.
+    fn vocab_size(&self) -> usize;
+
+    /// The most positions that the model can attend to.
+    fn context_length(&self) -> usize;
+
+    /// The memory that one page takes, over all layers.
+    fn page_bytes(&self) -> usize;
+
+    /// Makes room for pages `0..count`. Called once, before the first [`Model::forward`].
+    fn reserve_pages(&mut self, count: usize) -> Result<(), Error>;
+
+    /// Computes a batch. Returns the rows of logits that the chunks asked for, end to end.
+    fn forward(&mut self, batch: &[Chunk<'_>]) -> Result<Vec<f32>, Error>;
+}
