@@ -84,7 +84,11 @@ fn assemble(
         (Decoder::load(config, checkpoint, options), tokenizer.join())
     });
     let (tokenizer, chat) = tokenizer.unwrap_or_else(|cause| panic::resume_unwind(cause))?;
-    let format = options.quantize.unwrap_or_else(|| checkpoint.main_format());
+    // Weights that are already quantized are not converted.
+    let format = match checkpoint.main_format() {
+        stored if stored.is_quantized() => stored,
+        stored => options.quantize.unwrap_or(stored),
+    };
     let info = ModelInfo {
         name,
         architecture: checkpoint.architecture().to_owned(),

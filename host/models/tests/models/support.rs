@@ -36,13 +36,8 @@ pub fn options() -> LoadOptions {
 
 /// Options for each level of kernels that this CPU can run.
 pub fn options_for_each_level() -> impl Iterator<Item = LoadOptions> {
-    let backend = |level| Backend::new(DeviceChoice::Cpu, Some(level), None);
-    let tuned = [Level::Avx2, Level::Avx512]
-        .into_iter()
-        .filter_map(move |level| backend(level).ok());
-    let backends = std::iter::once(backend(Level::Portable).unwrap()).chain(tuned);
-    backends.map(|backend| LoadOptions {
-        backend,
+    Level::available().into_iter().map(|level| LoadOptions {
+        backend: Backend::new(DeviceChoice::Cpu, Some(level), None).unwrap(),
         quantize: None,
     })
 }
