@@ -2,7 +2,7 @@
 
 use serde_json::json;
 
-use crate::harness::{CHAT, Setup, ask, assert_contains};
+use crate::harness::{CHAT, Setup, ask, assert_contains, wait_for};
 
 #[test]
 fn the_probes_report_the_engine() {
@@ -17,6 +17,19 @@ fn the_probes_report_the_engine() {
         (&json!(true), &json!("script"))
     );
     assert_eq!(server.stat("output_tokens"), 4);
+}
+
+#[test]
+fn a_wedged_engine_is_healthy_but_not_ready() {
+    let stuck = Setup::script(json!({ "step_ms": 3_600_000 }));
+    let server = stuck.args(&["--stall-timeout", "100ms"]).start();
+    assert_eq!(server.get("/ready").status, 200);
+    let _waiting = server.begin(CHAT, &ask("hi", json!({})));
+    wait_for("/ready to fail", || {
+        (server.get("/ready").status == 503).then_some(())
+    });
+    assert_eq!(server.get("/ready").json()["models"][0]["ready"], false);
+    assert_eq!(server.get("/health").status, 200);
 }
 
 #[test]

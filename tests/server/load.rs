@@ -49,14 +49,7 @@ fn a_client_that_leaves_during_prefill_is_freed() {
 
 #[test]
 fn a_client_that_stops_reading_is_dropped_while_others_go_on() {
-    let limits = [
-        "--write-timeout",
-        "1s",
-        "--max-response",
-        "10GiB",
-        "--plugin-cpu",
-        "100s",
-    ];
+    let limits = ["--write-timeout", "1s", "--max-response", "64MiB"];
     let server = Setup::endless().plugin("faulty-api").args(&limits).start();
     let mut stalled = server.begin(
         "/faulty/flood-while-generating",
@@ -70,8 +63,9 @@ fn a_client_that_stops_reading_is_dropped_while_others_go_on() {
 
     server.logged_request("error", "client_gone");
     server.wait_for_load(0, 0);
-    // What is left to read was in the two kernels' socket buffers, and is far from the limit.
-    assert!(stalled.read_to_end().len() < 64 << 20);
+    // Had its writes not waited, the plugin would have flooded up to the limit and been stopped.
+    assert_eq!(server.logs("plugin failed").len(), 0);
+    assert!(!stalled.read_to_end().ends_with("0\r\n\r\n"));
 }
 
 #[test]
@@ -126,7 +120,7 @@ fn a_full_sandbox_is_a_503_in_the_plugins_words() {
 
 #[test]
 fn a_long_prompt_holds_up_neither_a_stream_nor_a_short_prompt() {
-    let server = Setup::endless().args(&["--batch-tokens", "4"]).start();
+    let server = Setup::endless().args(&["--batch-tokens", "16"]).start();
     let mut stream = server.begin(CHAT, &ask("forever", json!({ "stream": true })));
     stream.read_until("\"la\"");
     let _long = server.begin(CHAT, &ask(&"x".repeat(90_000), json!({})));

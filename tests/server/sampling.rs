@@ -106,7 +106,7 @@ fn a_seed_gives_the_same_tokens_alone_and_in_a_crowd() {
 fn broken_logits_and_bad_ids_fail_one_request_alone() {
     let server = Setup::script(json!({
         "step_ms": 5,
-        "context_length": 100_000,
+        "context_length": 400_000,
         "replies": [
             { "when": "not a number", "tokens": ["x", { "logits": "nan" }] },
             { "when": "nothing left", "tokens": ["x", { "logits": "-inf" }] },

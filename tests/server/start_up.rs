@@ -118,6 +118,30 @@ fn settings_that_cannot_work_are_named() {
 }
 
 #[test]
+fn flags_reach_the_model_and_the_engine() {
+    let server = Setup::model(repository("tests/fixtures/tiny-llama"))
+        .env("SCONCE_CPU_LEVEL", "portable")
+        .args(&["--quantize=q8_0", "--threads=3", "--context-length=48"])
+        .start();
+    let loaded = &server.logs("model loaded")[0];
+    assert_eq!(loaded["format"], "q8_0");
+    assert_eq!(loaded["backend"], "cpu (portable, 3 threads)");
+    assert_eq!(loaded["context_length"], 48);
+
+    // A scripted model counts 1 KiB for each token.
+    let flags = ["--no-prefix-cache", "--kv-memory=1MiB"];
+    let server = Setup::hello().args(&flags).start();
+    assert_eq!(
+        server.get("/v1/models").json()["data"][0]["max_model_len"],
+        1024
+    );
+    for _ in 0..2 {
+        let usage = &server.chat(&ask(&"x".repeat(200), json!({}))).json()["usage"];
+        assert_eq!(usage["prompt_tokens_details"]["cached_tokens"], 0);
+    }
+}
+
+#[test]
 fn the_printed_request_works() {
     let server = Setup::hello().start();
     let stdout = server.stdout();

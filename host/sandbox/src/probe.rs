@@ -1,10 +1,14 @@
 //! Finds at load time the faults that would otherwise fail every request.
 
 use std::sync::Arc;
+use std::time::Duration;
 
 use crate::bindings::types::{Conversation, Message, Part};
 use crate::instance::Instance;
 use crate::{LoadError, Scope, generation};
+
+/// The CPU limit stops a plugin that loops, and this one that sleeps.
+const PROBE_TIME: Duration = Duration::from_secs(60);
 
 /// Starts each of the scope's plugins once, and renders a short conversation for each model.
 pub async fn probe(scope: &Arc<Scope>) -> Result<(), LoadError> {
@@ -12,9 +16,13 @@ pub async fn probe(scope: &Arc<Scope>) -> Result<(), LoadError> {
         check_plugins(scope).await?;
         check_templates(scope).await
     };
-    tokio::time::timeout(scope.sandbox.limits.wall_time, checks)
+    tokio::time::timeout(PROBE_TIME, checks)
         .await
-        .map_err(|_| LoadError("a plugin did not finish its trial run in time".to_owned()))?
+        .map_err(|_| {
+            LoadError(format!(
+                "the plugins did not finish their trial run in {PROBE_TIME:?}"
+            ))
+        })?
 }
 
 async fn check_plugins(scope: &Arc<Scope>) -> Result<(), LoadError> {

@@ -10,10 +10,8 @@ const FILTER_VARIABLE: &str = "SCONCE_LOG";
 /// How log lines are written.
 #[derive(Clone, Copy, Default, clap::ValueEnum)]
 pub enum LogFormat {
-    /// For a person
     #[default]
     Text,
-    /// One object a line
     Json,
 }
 

@@ -54,6 +54,11 @@ pub struct ModelArgs {
     /// Compute every prompt afresh
     #[arg(long)]
     no_prefix_cache: bool,
+
+    /// How long one step may take before /ready reports the engine as wedged
+    #[arg(long, value_name = "TIME")]
+    #[arg(default_value_t = EngineConfig::default().stall_timeout.into())]
+    stall_timeout: humantime::Duration,
 }
 
 impl ModelArgs {
@@ -77,6 +82,7 @@ impl ModelArgs {
             max_queued: self.max_queued,
             batch_tokens: self.batch_tokens,
             prefix_cache: !self.no_prefix_cache,
+            stall_timeout: *self.stall_timeout,
             ..EngineConfig::default()
         }
     }

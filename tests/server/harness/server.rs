@@ -59,7 +59,7 @@ impl Setup {
     pub fn endless() -> Self {
         Self::script(json!({
             "step_ms": 5,
-            "context_length": 100_000,
+            "context_length": 400_000,
             "replies": [
                 { "when": "forever", "tokens": ["la"], "repeat": true },
                 { "text": "Hello there, world" },

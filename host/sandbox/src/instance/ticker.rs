@@ -10,8 +10,12 @@ use wasmtime::Engine;
 /// How long a busy guest holds a thread before the others get a turn.
 pub(super) const TICK: Duration = Duration::from_millis(5);
 
+/// The pace until a tick finds a guest running. Most calls take microseconds, and each tick takes
+/// a core from the kernels for a moment.
+const SLOW_TICK: Duration = Duration::from_millis(25);
+
 /// The clock outlasts the gap between two tokens, so that streaming never has to wake it.
-const IDLE_TICKS_BEFORE_SLEEP: u32 = 20;
+const IDLE_TICKS_BEFORE_SLEEP: u32 = 8;
 
 /// A thread that advances the engine's epoch.
 pub(crate) struct Ticker {
@@ -56,14 +60,15 @@ impl Shared {
     fn run(&self, engine: &Engine) {
         let mut idle_ticks = IDLE_TICKS_BEFORE_SLEEP;
         while !self.dropped.load(SeqCst) {
-            if self.ran_since_last_tick.swap(false, SeqCst) || self.running_guests.load(SeqCst) > 0
-            {
+            let ran = self.ran_since_last_tick.swap(false, SeqCst);
+            let busy = self.running_guests.load(SeqCst) > 0;
+            engine.increment_epoch();
+            if ran || busy {
                 idle_ticks = 0;
             }
             if idle_ticks < IDLE_TICKS_BEFORE_SLEEP {
                 idle_ticks += 1;
-                thread::sleep(TICK);
-                engine.increment_epoch();
+                thread::sleep(if busy { TICK } else { SLOW_TICK });
             } else {
                 thread::park();
             }
