@@ -12,14 +12,17 @@ const MAX_PAGES: usize = 1 << 24;
 /// How one engine shares out its memory and time.
 #[derive(Debug, Clone)]
 pub struct EngineConfig {
-    /// The memory for keys and values. By default a quarter of what is free, within the cgroup's
-    /// limit, and up to three quarters if one full context needs it.
+    /// The memory for keys and values. By default a quarter of what is free, and up to three
+    /// quarters if one full context needs it.
     pub kv_bytes: Option<usize>,
+    /// The memory that is left for this engine under a budget, which `kv_bytes` must fit. Without
+    /// one, [`free_memory`] sets the default.
+    pub free_bytes: Option<usize>,
     /// The most tokens in a sequence. By default the model's own, or as many as the memory holds.
     pub context_length: Option<usize>,
     /// The most sequences in a batch. Default 64.
     pub max_running: usize,
-    /// The most requests that wait beyond those; more are refused. Default 256.
+    /// The most requests that one owner has waiting beyond those; more are refused. Default 256.
     pub max_queued: usize,
     /// The most prompt tokens in a step. A step that streams also wait for takes a quarter as many.
     /// Default 384.
@@ -36,6 +39,7 @@ impl Default for EngineConfig {
     fn default() -> Self {
         Self {
             kv_bytes: None,
+            free_bytes: None,
             context_length: None,
             max_running: 64,
             max_queued: 256,
@@ -48,7 +52,7 @@ impl Default for EngineConfig {
 }
 
 /// Any one sequence fits the pages, so the oldest can always go on.
-#[derive(Debug, PartialEq)]
+#[derive(Debug, Clone, Copy, PartialEq)]
 pub(crate) struct Capacity {
     pub pages: usize,
     pub context_length: usize,
@@ -59,7 +63,6 @@ impl EngineConfig {
         &self,
         model_context: usize,
         page_bytes: usize,
-        free_bytes: usize,
     ) -> Result<Capacity, Error> {
         if self.max_running == 0 || self.batch_tokens == 0 {
             return Err(Error::Config(
@@ -74,7 +77,18 @@ impl EngineConfig {
         }
         let context_pages = context.div_ceil(PAGE_TOKENS);
         let context_bytes = context_pages.saturating_mul(page_bytes);
+        if let Some((asked, free)) = self.kv_bytes.zip(self.free_bytes)
+            && asked > free
+        {
+            return Err(Error::Config(format!(
+                "{} MiB of KV memory were asked for, and {} MiB of the memory budget are left: \
+                 ask for less, or raise the budget",
+                asked.div_ceil(1 << 20),
+                free >> 20
+            )));
+        }
         let budget = self.kv_bytes.unwrap_or_else(|| {
+            let free_bytes = self.free_bytes.unwrap_or_else(free_memory);
             let useful = context_bytes.saturating_mul(self.max_running.max(4));
             context_bytes
                 .clamp(free_bytes / 4, free_bytes / 4 * 3)
@@ -107,8 +121,8 @@ impl EngineConfig {
     }
 }
 
-/// The memory that this process could still take.
-pub(crate) fn free_memory() -> usize {
+/// The memory that this process could still take, within its cgroup's limit.
+pub fn free_memory() -> usize {
     let mut system = sysinfo::System::new();
     system.refresh_memory();
     let pid = sysinfo::Pid::from_u32(std::process::id());
@@ -129,7 +143,13 @@ mod tests {
     #[test]
     fn the_default_budget_follows_free_memory() {
         // The context is 100 pages of 10 bytes.
-        let capacity = |free| EngineConfig::default().capacity(3200, 10, free).unwrap();
+        let capacity = |free| {
+            let config = EngineConfig {
+                free_bytes: Some(free),
+                ..Default::default()
+            };
+            config.capacity(3200, 10).unwrap()
+        };
         for (free, pages, context_length) in [
             (1 << 30, 6400, 3200),
             (8000, 200, 3200),
@@ -153,11 +173,18 @@ mod tests {
             context_length: Some(128),
             ..Default::default()
         };
-        let message = config.capacity(4096, 1 << 20, 0).unwrap_err().to_string();
+        let message = config.capacity(4096, 1 << 20).unwrap_err().to_string();
         assert!(
             message.contains("needs 4 MiB") && message.contains("there are 3 MiB"),
             "{message}"
         );
-        assert!(config.capacity(100, 1, 0).is_err());
+        assert!(config.capacity(100, 1).is_err());
+
+        let over_budget = EngineConfig {
+            free_bytes: Some(2 << 20),
+            ..config
+        };
+        let message = over_budget.capacity(4096, 1).unwrap_err().to_string();
+        assert!(message.contains("2 MiB of the memory budget"), "{message}");
     }
 }

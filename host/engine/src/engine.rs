@@ -1,9 +1,10 @@
 //! The handle through which other threads use an engine.
 
 use std::{
+    collections::HashMap,
     sync::{
         Arc,
-        atomic::{AtomicU64, AtomicUsize, Ordering},
+        atomic::{AtomicU64, Ordering},
         mpsc,
     },
     thread::{self, JoinHandle},
@@ -11,11 +12,11 @@ use std::{
 };
 
 use parking_lot::Mutex;
-use sconce_models::Model;
+use sconce_models::{Model, PAGE_TOKENS};
 
 use crate::{
-    EngineConfig, Error, Generation, MAX_TOP_LOGPROBS, Request,
-    config::free_memory,
+    EngineConfig, Error, Generation, MAX_TOP_LOGPROBS, Owner, Request,
+    config::Capacity,
     error::check_tokens,
     scheduler::Scheduler,
     sequence::Sequence,
@@ -44,7 +45,7 @@ pub struct Stats {
     pub drafted_tokens: u64,
     /// Guesses that were right.
     pub accepted_tokens: u64,
-    /// Times that a request gave up its pages to an older one.
+    /// Times that a request gave up its place and pages to another.
     pub preemptions: u64,
 }
 
@@ -53,15 +54,38 @@ pub struct Stats {
 pub(crate) struct Status {
     pub stats: Mutex<Stats>,
     pub step_began: Mutex<Option<Instant>>,
-    live_requests: AtomicUsize,
+    /// By owner, for those that have any.
+    live_requests: Mutex<HashMap<String, usize>>,
 }
 
 /// A request's place among those that an engine holds, given back when it is dropped.
-pub(crate) struct Ticket(Arc<Status>);
+pub(crate) struct Ticket {
+    status: Arc<Status>,
+    owner: String,
+}
+
+impl Ticket {
+    /// `None` if the owner has `most` already.
+    fn take(status: &Arc<Status>, owner: &str, most: usize) -> Option<Self> {
+        let mut live = status.live_requests.lock();
+        let held = live.entry(owner.to_owned()).or_default();
+        (*held < most).then(|| {
+            *held += 1;
+            Self {
+                status: Arc::clone(status),
+                owner: owner.to_owned(),
+            }
+        })
+    }
+}
 
 impl Drop for Ticket {
     fn drop(&mut self) {
-        self.0.live_requests.fetch_sub(1, Ordering::Relaxed);
+        let mut live = self.status.live_requests.lock();
+        match live.get_mut(&self.owner) {
+            Some(held @ 2..) => *held -= 1,
+            _ => _ = live.remove(&self.owner),
+        }
     }
 }
 
@@ -69,7 +93,8 @@ impl Drop for Ticket {
 pub struct Engine {
     config: EngineConfig,
     vocab_size: usize,
-    context_length: usize,
+    page_bytes: usize,
+    capacity: Capacity,
     commands: mpsc::Sender<Command>,
     status: Arc<Status>,
     next_id: AtomicU64,
@@ -100,7 +125,7 @@ impl Engine {
             )));
         }
         let page_bytes = model.page_bytes() + draft.as_ref().map_or(0, |draft| draft.page_bytes());
-        let capacity = config.capacity(model.context_length(), page_bytes, free_memory())?;
+        let capacity = config.capacity(model.context_length(), page_bytes)?;
         for model in draft.iter_mut().chain([&mut model]) {
             model.reserve_pages(capacity.pages).map_err(|error| {
                 Error::Config(format!(
@@ -126,7 +151,8 @@ impl Engine {
         Ok(Self {
             config,
             vocab_size,
-            context_length: capacity.context_length,
+            page_bytes,
+            capacity,
             commands,
             status,
             next_id: AtomicU64::new(0),
@@ -137,22 +163,15 @@ impl Engine {
 
     /// Queues a request, or refuses it at once.
     pub fn submit(&self, request: Request) -> Result<Generation, Error> {
-        self.check(&request)?;
-        let held = self.status.live_requests.fetch_add(1, Ordering::Relaxed);
-        let ticket = Ticket(Arc::clone(&self.status));
-        if held
-            >= self
-                .config
-                .max_running
-                .saturating_add(self.config.max_queued)
-        {
-            return Err(Error::QueueFull {
-                limit: self.config.max_queued,
-            });
-        }
+        let capacity = self.capacity_for(&request.owner);
+        self.check(&request, capacity.context_length)?;
+        let limit = self.config.max_queued;
+        let most = self.config.max_running.saturating_add(limit);
+        let ticket = Ticket::take(&self.status, &request.owner.name, most)
+            .ok_or(Error::QueueFull { limit })?;
         let (sender, events) = tokio::sync::mpsc::unbounded_channel();
         let id = self.next_id.fetch_add(1, Ordering::Relaxed);
-        let sequence = Sequence::new(id, request, self.context_length, sender, ticket);
+        let sequence = Sequence::new(id, request, capacity, sender, ticket);
         self.commands
             .send(Command::Submit(Box::new(sequence)))
             .map_err(|_| Error::Stopped)?;
@@ -163,17 +182,29 @@ impl Engine {
         })
     }
 
-    fn check(&self, request: &Request) -> Result<(), Error> {
+    /// What is open to one owner.
+    fn capacity_for(&self, owner: &Owner) -> Capacity {
+        let own = owner
+            .kv_bytes
+            .and_then(|bytes| bytes.checked_div(self.page_bytes));
+        let pages = own.unwrap_or(usize::MAX).min(self.capacity.pages);
+        Capacity {
+            pages,
+            context_length: self.capacity.context_length.min(pages * PAGE_TOKENS),
+        }
+    }
+
+    fn check(&self, request: &Request, context_length: usize) -> Result<(), Error> {
         let prompt_tokens = request.prompt.len();
         if prompt_tokens == 0 {
             return Err(Error::Invalid(
                 "the prompt is empty: give it at least one token".into(),
             ));
         }
-        if prompt_tokens + usize::from(request.max_tokens != Some(0)) > self.context_length {
+        if prompt_tokens + usize::from(request.max_tokens != Some(0)) > context_length {
             return Err(Error::ContextLength {
                 prompt_tokens,
-                context_length: self.context_length,
+                context_length,
             });
         }
         if let Some(count) = request
@@ -193,7 +224,12 @@ impl Engine {
 
     /// The most tokens that prompt and reply may have together.
     pub fn context_length(&self) -> usize {
-        self.context_length
+        self.capacity.context_length
+    }
+
+    /// The memory that the KV cache takes when it is full.
+    pub fn kv_bytes(&self) -> usize {
+        self.capacity.pages * self.page_bytes
     }
 
     /// False once the thread has died, and while it is stuck in one step.
@@ -207,7 +243,7 @@ impl Engine {
     pub fn stats(&self) -> Stats {
         let stats = *self.status.stats.lock();
         // Requests that arrived during the step are waiting too.
-        let live = self.status.live_requests.load(Ordering::Relaxed);
+        let live: usize = self.status.live_requests.lock().values().sum();
         Stats {
             queued: live.saturating_sub(stats.running),
             ..stats

@@ -4,7 +4,7 @@ use std::{sync::mpsc, time::Duration};
 
 use tokio::sync::mpsc::{UnboundedReceiver, error::TryRecvError};
 
-use crate::{Error, Pause, Plan, worker::Command};
+use crate::{Error, Owner, Pause, Plan, worker::Command};
 
 /// The most alternatives in a [`Score`].
 pub const MAX_TOP_LOGPROBS: usize = 20;
@@ -24,8 +24,8 @@ pub struct Request {
     pub logprobs: Option<usize>,
     /// Score each token of the prompt, with this many alternatives.
     pub prompt_logprobs: Option<usize>,
-    /// Only requests of one owner share cached prefixes, so timing tells others nothing.
-    pub owner: String,
+    /// Whom it runs for.
+    pub owner: Owner,
 }
 
 /// How likely the model found a token, before any stage.

@@ -6,7 +6,8 @@ use sconce_models::{Chunk, PAGE_TOKENS};
 use tokio::sync::mpsc::UnboundedSender;
 
 use crate::{
-    Error, Event, Finish, Logits, Pause, Request, Score,
+    Error, Event, Finish, Logits, Owner, Pause, Request, Score,
+    config::Capacity,
     engine::Ticket,
     pages::{Pages, PrefixKey},
     sampling::{Progress, Sampler},
@@ -19,6 +20,9 @@ const SCORED_PER_STEP: usize = 64;
 
 pub(crate) struct Sequence {
     pub id: u64,
+    pub owner: Owner,
+    /// The most pages that its owner may hold.
+    pub max_pages: usize,
     /// The prompt and the reply so far. During a step, `drafted` guesses follow them.
     pub tokens: Vec<u32>,
     pub drafted: usize,
@@ -57,7 +61,7 @@ impl Sequence {
     pub fn new(
         id: u64,
         request: Request,
-        context_length: usize,
+        capacity: Capacity,
         events: UnboundedSender<Event>,
         ticket: Ticket,
     ) -> Self {
@@ -68,13 +72,16 @@ impl Sequence {
             tokens: request.prompt,
             drafted: 0,
             prompt_len,
-            max_len: context_length
+            max_len: capacity
+                .context_length
                 .min(prompt_len.saturating_add(request.max_tokens.unwrap_or(usize::MAX))),
             stop_tokens: request.stop_tokens.into_iter().collect(),
             pages: Vec::new(),
             computed: 0,
             scheduled: 0,
-            keys: vec![PrefixKey::root(&request.owner)],
+            keys: vec![PrefixKey::root(&request.owner.name)],
+            owner: request.owner,
+            max_pages: capacity.pages,
             published: 0,
             guesses: Guesses::default(),
             logprobs: request.logprobs,

@@ -5,7 +5,7 @@ use std::{fmt, num::NonZero, str::FromStr, sync::Arc};
 use candle_core::{Device, Error, Result};
 
 use crate::{
-    Level,
+    Format, Level,
     cpu::{Cpu, Isa},
 };
 
@@ -136,6 +136,19 @@ impl Backend {
             .map_or_else(candle_core::utils::get_num_threads, |cpu| cpu.threads())
     }
 
+    /// The format in which weights of `format` are kept. candle gets the nearest one that it
+    /// computes quickly on the device.
+    pub fn held_as(&self, format: Format) -> Format {
+        let on_cpu = self.device.is_cpu();
+        match format {
+            _ if self.tuned.is_some() => format,
+            Format::F16 | Format::BF16 if on_cpu => Format::F32,
+            Format::Q4_1 | Format::Q5_0 | Format::Q5_1 if on_cpu => Format::Q8_0,
+            _ if format.is_quantized() && format.in_candle().is_none() => Format::Q8_0,
+            _ => format,
+        }
+    }
+
     pub(crate) fn tuned(&self) -> Option<&Arc<Cpu>> {
         self.tuned.as_ref()
     }
@@ -148,6 +161,19 @@ impl fmt::Display for Backend {
             gpu => gpu.fmt(f),
         }
     }
+}
+
+/// Sets how many threads candle's own CPU kernels use. By default that is candle's choice, within
+/// the cgroup's quota.
+///
+/// # Safety
+/// candle takes this from the environment alone, so the process must have no other thread yet.
+#[allow(unsafe_code)]
+pub unsafe fn set_portable_threads(threads: Option<usize>) {
+    let default = || candle_core::utils::get_num_threads().min(usable_cores());
+    let threads = threads.unwrap_or_else(default).min(MAX_THREADS);
+    // SAFETY: the caller's promise.
+    unsafe { std::env::set_var("RAYON_NUM_THREADS", threads.to_string()) };
 }
 
 /// Follows the affinity mask and the cgroup's quota. A core's second hardware thread adds nothing

@@ -19,7 +19,7 @@ mod ops;
 #[cfg(test)]
 mod tests;
 
-pub use backend::{Backend, DeviceChoice, MAX_THREADS};
+pub use backend::{Backend, DeviceChoice, MAX_THREADS, set_portable_threads};
 pub use candle_core::{Error, Result};
 pub use format::Format;
 pub use level::Level;

@@ -19,7 +19,7 @@ pub(crate) use weight::{LayerWeight, Weight};
 
 use crate::error::{Error, InFile, quoted};
 use crate::fields::Fields;
-use crate::{files, gguf};
+use crate::{LoadOptions, files, gguf};
 
 /// Where each of a decoder's weights is. Every one is known to be there, whole, in the right shape.
 pub(crate) struct Checkpoint {
@@ -131,14 +131,39 @@ impl Checkpoint {
         self.weights.values().map(Tensor::elements).sum()
     }
 
+    /// What `--quantize` makes of one weight.
+    pub(crate) fn format(&self, weight: Weight, quantize: Option<Format>) -> Format {
+        let Tensor { format, shape, .. } = &self.weights[&weight];
+        let (Some(wanted), &[_, columns], false) = (quantize, &shape[..], format.is_quantized())
+        else {
+            return *format;
+        };
+        let choices = match weight {
+            // Errors here go straight into the logits.
+            Weight::Embedding | Weight::Output => [Format::Q8_0; 2],
+            // Rows that are not whole blocks of 256 take the nearest format with smaller ones.
+            _ => [wanted, Format::Q5_0],
+        };
+        let fits = |format: &Format| format.row_bytes(columns).is_some();
+        choices.into_iter().find(fits).unwrap_or(*format)
+    }
+
+    pub(crate) fn bytes_in_memory(&self, options: &LoadOptions) -> usize {
+        let sizes = self.weights.iter().map(|(&weight, tensor)| {
+            let format = options
+                .backend
+                .held_as(self.format(weight, options.quantize));
+            tensor.elements() as usize / format.block_len() * format.block_bytes()
+        });
+        sizes.sum()
+    }
+
     /// The format that holds the most weights.
-    pub(crate) fn main_format(&self) -> Format {
+    pub(crate) fn main_format(&self, quantize: Option<Format>) -> Format {
         let elements_in = |format: &Format| -> u64 {
-            let tensors = self
-                .weights
-                .values()
-                .filter(|tensor| tensor.format == *format);
-            tensors.map(Tensor::elements).sum()
+            let weights = self.weights.iter();
+            let alike = weights.filter(|(weight, _)| self.format(**weight, quantize) == *format);
+            alike.map(|(_, tensor)| tensor.elements()).sum()
         };
         Format::ALL
             .into_iter()

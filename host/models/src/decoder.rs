@@ -2,7 +2,7 @@
 
 use candle_core::Tensor;
 use sconce_kernels::{
-    Backend, Format, GatedLinear, Heads, KvCache, Linear, RawMatrix, RmsNorm, Rope, Run, Runs,
+    Backend, GatedLinear, Heads, KvCache, Linear, RawMatrix, RmsNorm, Rope, Run, Runs,
 };
 
 use crate::{
@@ -106,15 +106,10 @@ impl Decoder {
 
         let matrix = |weight, rows, columns| -> Result<RawMatrix, Error> {
             let stored = checkpoint.read(weight, rows, columns)?;
-            Ok(
-                match options
-                    .quantize
-                    .and_then(|wanted| quantized_format(weight, &stored, wanted))
-                {
-                    Some(format) => stored.quantize(format)?,
-                    None => stored,
-                },
-            )
+            Ok(match checkpoint.format(weight, options.quantize) {
+                format if format == stored.format() => stored,
+                format => stored.quantize(format)?,
+            })
         };
         let linear = |weight, rows, columns| -> Result<Linear, Error> {
             Ok(Linear::new(backend, vec![matrix(weight, rows, columns)?])?)
@@ -163,18 +158,4 @@ impl Decoder {
             rope: Rope::new(backend, config.rope_frequencies),
         })
     }
-}
-
-/// What `--quantize` makes of one matrix, or `None` to keep it as it is stored.
-fn quantized_format(weight: Weight, stored: &RawMatrix, wanted: Format) -> Option<Format> {
-    let choices = match weight {
-        _ if stored.format().is_quantized() => return None,
-        // Errors here go straight into the logits.
-        Weight::Embedding | Weight::Output => [Format::Q8_0; 2],
-        // Rows that are not whole blocks of 256 take the nearest format with smaller ones.
-        _ => [wanted, Format::Q5_0],
-    };
-    choices
-        .into_iter()
-        .find(|format| format.row_bytes(stored.columns()).is_some())
 }

@@ -21,6 +21,21 @@ pub enum Error {
         /// The cause, and the fix.
         problem: String,
     },
+    /// The weights do not fit the memory that is left for them.
+    #[error(
+        "cannot load {name}: its weights take {} MiB, and {} MiB of the memory budget are left; \
+         quantize it, unload another model or raise the budget",
+        bytes.div_ceil(1 << 20),
+        limit >> 20
+    )]
+    TooLarge {
+        /// The model's name.
+        name: String,
+        /// The size of its weights in memory.
+        bytes: usize,
+        /// What is left.
+        limit: usize,
+    },
     /// A token id is not in the vocabulary.
     #[error("token id {token} is out of range: the vocabulary has {vocab_size} tokens")]
     TokenOutOfRange {

@@ -40,6 +40,8 @@ pub struct ModelInfo {
     pub format: String,
     /// The number of weights.
     pub parameters: u64,
+    /// About how much memory the weights take.
+    pub bytes: usize,
     /// The text of `bos_token`, `eos_token` and the like.
     pub special_tokens: BTreeMap<String, String>,
     /// The ids that the model's tokenizer puts before a plain text.

@@ -21,6 +21,8 @@ pub struct LoadOptions {
     pub backend: Backend,
     /// The format to convert the weights to while loading.
     pub quantize: Option<Format>,
+    /// A model whose weights would take more memory is refused before they are read.
+    pub max_bytes: Option<usize>,
 }
 
 /// A model, with all that is needed to talk to it.
@@ -79,20 +81,20 @@ fn assemble(
     options: &LoadOptions,
     read_tokenizer: impl FnOnce() -> Result<(Tokenizer, ChatSettings), Error> + Send,
 ) -> Result<LoadedModel, Error> {
+    let bytes = checkpoint.bytes_in_memory(options);
+    if let Some(limit) = options.max_bytes.filter(|&limit| bytes > limit) {
+        return Err(Error::TooLarge { name, bytes, limit });
+    }
     let (decoder, tokenizer) = thread::scope(|scope| {
         let tokenizer = scope.spawn(read_tokenizer);
         (Decoder::load(config, checkpoint, options), tokenizer.join())
     });
     let (tokenizer, chat) = tokenizer.unwrap_or_else(|cause| panic::resume_unwind(cause))?;
-    // Weights that are already quantized are not converted.
-    let format = match checkpoint.main_format() {
-        stored if stored.is_quantized() => stored,
-        stored => options.quantize.unwrap_or(stored),
-    };
     let info = ModelInfo {
         name,
         architecture: checkpoint.architecture().to_owned(),
-        format: format.name().to_owned(),
+        format: checkpoint.main_format(options.quantize).name().to_owned(),
+        bytes,
         parameters: checkpoint.parameters(),
         special_tokens: chat.special_tokens,
         start_tokens: tokenizer.start_tokens().to_vec(),

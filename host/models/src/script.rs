@@ -28,6 +28,7 @@ pub(crate) fn load(default_name: String, path: &Path) -> Result<LoadedModel, Err
         architecture: "script".to_owned(),
         format: "script".to_owned(),
         parameters: 0,
+        bytes: 0,
         special_tokens: BTreeMap::from([("eos_token".to_owned(), script.markers[0].clone())]),
         start_tokens: Vec::new(),
         end_tokens: vec![END_TOKEN],

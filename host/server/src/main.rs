@@ -1,5 +1,6 @@
 //! An inference server whose protocols, templates and sampling are WebAssembly plugins.
 
+mod bench;
 mod http;
 mod logging;
 mod model_args;
@@ -32,13 +33,16 @@ struct Cli {
 #[derive(Subcommand)]
 enum Command {
     /// Serve models over HTTP
-    Serve(serve::ServeArgs),
+    Serve(Box<serve::ServeArgs>),
+    /// Measure the engine's speed, or a model's perplexity
+    Bench(Box<bench::BenchArgs>),
 }
 
 fn main() -> ExitCode {
     let cli = Cli::parse();
     let outcome = logging::start(cli.log_format).and_then(|()| match cli.command {
-        Command::Serve(args) => serve::run(args),
+        Command::Serve(args) => serve::run(*args),
+        Command::Bench(args) => bench::run(*args),
     });
     match outcome {
         Ok(()) => ExitCode::SUCCESS,

@@ -1,11 +1,13 @@
 //! The flags that say how models are loaded and run, for every command that runs one.
 
+use std::sync::Arc;
+
 use anyhow::{Result, anyhow};
 use bytesize::ByteSize;
 use clap::builder::{PossibleValuesParser, RangedU64ValueParser, TypedValueParser};
-use sconce_engine::EngineConfig;
+use sconce_engine::{Engine, EngineConfig};
 use sconce_kernels::{Backend, DeviceChoice, Format, Level};
-use sconce_models::LoadOptions;
+use sconce_models::{LoadOptions, LoadedModel, ModelInfo, Tokenizer};
 
 const QUANTIZED_FORMATS: [Format; 3] = [Format::Q8_0, Format::Q4_0, Format::Q4K];
 
@@ -21,7 +23,8 @@ pub struct ModelArgs {
     #[arg(long, value_name = "N", value_parser = positive())]
     threads: Option<usize>,
 
-    /// Use no better instructions than these: portable, avx2 or avx512 [default: the CPU's best]
+    /// Use no better instructions than these: portable, avx2, avx512 or avx512-bf16
+    /// [default: the CPU's best]
     #[arg(long, env = "SCONCE_CPU_LEVEL", value_name = "LEVEL")]
     cpu_level: Option<Level>,
 
@@ -40,9 +43,9 @@ pub struct ModelArgs {
     /// The most sequences that one model computes together
     #[arg(long, value_name = "N", value_parser = positive())]
     #[arg(default_value_t = EngineConfig::default().max_running)]
-    max_running: usize,
+    pub max_running: usize,
 
-    /// The most sequences that wait for one model; the next is refused
+    /// The most sequences that one tenant has waiting for one model; the next is refused
     #[arg(long, value_name = "N", default_value_t = EngineConfig::default().max_queued)]
     max_queued: usize,
 
@@ -55,13 +58,40 @@ pub struct ModelArgs {
     #[arg(long)]
     no_prefix_cache: bool,
 
+    /// Do not guess the next tokens from the earlier ones. The reply is the same either way
+    #[arg(long)]
+    no_prompt_lookup: bool,
+
+    /// A smaller model with the same vocabulary, to guess the next tokens. The reply is the same
+    #[arg(long, value_name = "MODEL")]
+    draft: Option<String>,
+
     /// How long one step may take before /ready reports the engine as wedged
     #[arg(long, value_name = "TIME")]
     #[arg(default_value_t = EngineConfig::default().stall_timeout.into())]
     stall_timeout: humantime::Duration,
 }
 
+/// A model at work.
+pub struct Running {
+    /// What its files say about it.
+    pub info: ModelInfo,
+    /// Its tokenizer.
+    pub tokenizer: Arc<Tokenizer>,
+    /// Its engine.
+    pub engine: Engine,
+    /// The memory of its weights, its draft's, and its KV cache when that is full.
+    pub bytes: usize,
+}
+
 impl ModelArgs {
+    /// Makes `--threads` hold for the portable kernels too. Call it before any thread is started.
+    #[allow(unsafe_code)]
+    pub fn set_portable_threads(&self) {
+        // SAFETY: each command calls this first, when the process has one thread.
+        unsafe { sconce_kernels::set_portable_threads(self.threads) };
+    }
+
     /// Starts the compute threads. Call it once, and load every model with the result.
     pub fn load_options(&self) -> Result<LoadOptions> {
         let backend = Backend::new(self.device, self.cpu_level, self.threads).map_err(|error| {
@@ -70,11 +100,59 @@ impl ModelArgs {
             anyhow!("{}", message.lines().next().unwrap_or_default())
         })?;
         let quantize = self.quantize;
-        Ok(LoadOptions { backend, quantize })
+        Ok(LoadOptions {
+            backend,
+            quantize,
+            max_bytes: None,
+        })
     }
 
-    /// The settings of each model's engine.
-    pub fn engine_config(&self) -> EngineConfig {
+    /// Loads a model, and its draft if there is one, and starts its engine.
+    pub fn start(&self, spec: &str, options: &LoadOptions) -> Result<Running> {
+        // Each message is whole, and its causes would only repeat it.
+        let load =
+            |spec, options| sconce_models::load(spec, options).map_err(|error| anyhow!("{error}"));
+        let left_after = |used| options.max_bytes.map(|most| most - used);
+        let LoadedModel {
+            info,
+            tokenizer,
+            model,
+        } = load(spec, options)?;
+        let for_draft = LoadOptions {
+            max_bytes: left_after(info.bytes),
+            ..options.clone()
+        };
+        let draft = self
+            .draft
+            .as_deref()
+            .map(|spec| load(spec, &for_draft))
+            .transpose()?;
+        let weight_bytes = info.bytes + draft.as_ref().map_or(0, |draft| draft.info.bytes);
+        let config = EngineConfig {
+            free_bytes: left_after(weight_bytes),
+            ..self.engine_config()
+        };
+        let engine = Engine::start_with_draft(model, draft.map(|draft| draft.model), config)
+            .map_err(|error| anyhow!("cannot run {}: {error}", info.name))?;
+        Ok(Running {
+            bytes: weight_bytes + engine.kv_bytes(),
+            info,
+            tokenizer,
+            engine,
+        })
+    }
+
+    /// The same, with nothing that would make one run of a workload faster than the last.
+    pub fn without_shortcuts(self) -> Self {
+        Self {
+            no_prefix_cache: true,
+            no_prompt_lookup: true,
+            draft: None,
+            ..self
+        }
+    }
+
+    fn engine_config(&self) -> EngineConfig {
         EngineConfig {
             kv_bytes: self.kv_memory.map(bytes),
             context_length: self.context_length,
@@ -82,6 +160,7 @@ impl ModelArgs {
             max_queued: self.max_queued,
             batch_tokens: self.batch_tokens,
             prefix_cache: !self.no_prefix_cache,
+            prompt_lookup: !self.no_prompt_lookup,
             stall_timeout: *self.stall_timeout,
             ..EngineConfig::default()
         }

@@ -1,5 +1,6 @@
 //! Drives the engine through its public interface.
 
+mod fairness;
 mod policies;
 mod prefix_cache;
 mod real_model;
@@ -7,7 +8,9 @@ mod scheduling;
 mod speculation;
 mod toy;
 
-use sconce_engine::{Engine, EngineConfig, Error, Event, Finish, Generation, Plan, Request, Score};
+use sconce_engine::{
+    Engine, EngineConfig, Error, Event, Finish, Generation, Owner, Plan, Request, Score,
+};
 
 /// Everything about a reply that must not depend on the load.
 #[derive(Debug, Clone, PartialEq)]

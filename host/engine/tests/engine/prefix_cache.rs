@@ -4,7 +4,7 @@ fn cached(engine: &Engine, owner: &str, prompt: Vec<u32>) -> usize {
     read(
         engine
             .submit(Request {
-                owner: owner.into(),
+                owner: Owner::named(owner),
                 ..seeded(prompt, 1, 0)
             })
             .unwrap(),

@@ -10,7 +10,11 @@ fn load(level: Level, quantize: Option<Format>, threads: usize) -> LoadedModel {
     let backend = Backend::new(DeviceChoice::Cpu, Some(level), Some(threads)).unwrap();
     sconce_models::load(
         "HuggingFaceTB/SmolLM2-135M-Instruct",
-        &LoadOptions { backend, quantize },
+        &LoadOptions {
+            backend,
+            quantize,
+            max_bytes: None,
+        },
     )
     .unwrap()
 }
@@ -24,7 +28,7 @@ fn a_seeded_request_has_the_same_bits_however_it_is_run() {
         let loaded = load(level, quantize, 1);
         let page_bytes = loaded.model.page_bytes();
         // Long enough for two spans of attention, and repetitive, so that lookup has guesses.
-        let text = "The lamp by the door was lit at dusk, and the cat came in. ".repeat(17);
+        let text = "The lamp by the door was lit at dusk, and the cat came in. ".repeat(15);
         let prompt = loaded.tokenizer.encode(&[Segment::Text(&text)]).unwrap();
         assert!((240..256).contains(&prompt.len()), "{}", prompt.len());
         let mut request = seeded(prompt.clone(), 70, 5);

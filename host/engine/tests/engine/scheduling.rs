@@ -11,6 +11,14 @@ fn replies_are_the_same_under_any_settings_and_load() {
         echo: Some(9),
         ..Toy::default()
     };
+    let owners =
+        [("a", 1, None), ("b", 3, None), ("c", 1, Some(16))].map(|(name, weight, kv_bytes)| {
+            Owner {
+                weight,
+                kv_bytes,
+                ..Owner::named(name)
+            }
+        });
     let reference = toy().start(plain());
     let (mut preemptions, mut cached, mut accepted) = (0, 0, 0);
     for round in 0..60 {
@@ -21,6 +29,7 @@ fn replies_are_the_same_under_any_settings_and_load() {
                 Request {
                     prompt_logprobs: rng.random_bool(0.2).then_some(1),
                     stop_tokens: vec![41],
+                    owner: owners[rng.random_range(0..=round % 3)].clone(),
                     ..seeded([shared, own].concat(), rng.random_range(0..110), seed)
                 }
             })

@@ -101,8 +101,8 @@ impl Cpu {
                     scratch,
                 });
                 match start {
-                    // SAFETY: each span of each tile has a place of its own.
                     Some(at) => {
+                        // SAFETY: each span of each tile has a place of its own.
                         unsafe { shared_partials.part(at..at + len) }.copy_from_slice(total)
                     }
                     None => deliver(heads, tile, total, &out),

@@ -45,7 +45,7 @@ impl Linear {
                 Form::Tuned(Arc::clone(cpu), packed.collect::<Result<_>>()?)
             }
             None => {
-                let parts = parts.iter().map(|part| to_candle(part, backend.device()));
+                let parts = parts.iter().map(|part| to_candle(part, backend));
                 Form::Portable(backend.device().clone(), parts.collect::<Result<_>>()?)
             }
         };
@@ -130,22 +130,19 @@ fn add_products(cpu: &Cpu, parts: &[Packed], x: &[f32], out: &mut [f32]) {
     }
 }
 
-/// Hands a matrix to candle, in the nearest format that it computes quickly on the device.
-fn to_candle(matrix: &RawMatrix, device: &Device) -> Result<QMatMul> {
-    let shape = (matrix.rows(), matrix.columns());
+fn to_candle(matrix: &RawMatrix, backend: &Backend) -> Result<QMatMul> {
+    let (shape, device) = ((matrix.rows(), matrix.columns()), backend.device());
     let dense = |dtype| Tensor::from_raw_buffer(matrix.bytes(), dtype, &[shape.0, shape.1], device);
-    let scalar_on_cpu = matches!(matrix.format(), Format::Q4_1 | Format::Q5_0 | Format::Q5_1);
-    match (matrix.format(), matrix.format().in_candle()) {
-        (Format::F16, _) if !device.is_cpu() => dense(DType::F16).map(QMatMul::Tensor),
-        (Format::BF16, _) if !device.is_cpu() => dense(DType::BF16).map(QMatMul::Tensor),
-        (Format::F32 | Format::F16 | Format::BF16, _) => {
-            Tensor::from_vec(matrix.to_f32(), shape, device).map(QMatMul::Tensor)
-        }
-        (_, Some(dtype)) if !(scalar_on_cpu && device.is_cpu()) => {
+    let format = backend.held_as(matrix.format());
+    match (format, format.in_candle()) {
+        (Format::F32, _) => Tensor::from_vec(matrix.to_f32(), shape, device).map(QMatMul::Tensor),
+        (Format::F16, _) => dense(DType::F16).map(QMatMul::Tensor),
+        (Format::BF16, _) => dense(DType::BF16).map(QMatMul::Tensor),
+        (_, Some(dtype)) if format == matrix.format() => {
             let storage = QStorage::from_data(Cow::Borrowed(matrix.bytes()), device, dtype)?;
             Ok(QMatMul::QTensor(Arc::new(QTensor::new(storage, shape)?)))
         }
-        _ => to_candle(&matrix.quantize(Format::Q8_0)?, device),
+        _ => to_candle(&matrix.quantize(format)?, backend),
     }
 }
 

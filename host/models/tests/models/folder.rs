@@ -1,5 +1,7 @@
 //! Folders of safetensors files, as publishers write them and as users break them.
 
+use sconce_kernels::Format;
+use sconce_models::LoadOptions;
 use serde_json::{Value, json};
 
 use crate::support::{
@@ -230,4 +232,32 @@ fn json_as_editors_save_it_loads_the_same() {
         format!("{:?}", expected.info)
     );
     assert_eq!(fingerprint(tiny.load()), fingerprint(Ok(expected)));
+}
+
+#[test]
+fn the_size_in_memory_follows_quantizing_and_is_held_to_a_budget() {
+    let folder = crate::support::fixture("tiny-llama");
+    let load = |quantize, max_bytes| {
+        let options = LoadOptions {
+            quantize,
+            max_bytes,
+            ..options()
+        };
+        sconce_models::load(folder.to_str().unwrap(), &options)
+    };
+    let stored = load(None, None).unwrap().info;
+    assert!(stored.bytes >= 2 * stored.parameters as usize);
+    let tight = Some(stored.bytes - 1);
+    assert_refused(load(None, tight), &["memory budget", "quantize it"]);
+
+    // Rows of 32 are too short for Q4_K.
+    for (wanted, format) in [
+        (Format::Q8_0, "q8_0"),
+        (Format::Q4_0, "q4_0"),
+        (Format::Q4K, "q5_0"),
+    ] {
+        let quantized = load(Some(wanted), tight).unwrap().info;
+        assert!(quantized.bytes < stored.bytes * 6 / 10);
+        assert_eq!(quantized.format, format);
+    }
 }

@@ -31,6 +31,7 @@ pub fn options() -> LoadOptions {
     LoadOptions {
         backend: Backend::new(DeviceChoice::Cpu, None, Some(1)).unwrap(),
         quantize: None,
+        max_bytes: None,
     }
 }
 
@@ -39,6 +40,7 @@ pub fn options_for_each_level() -> impl Iterator<Item = LoadOptions> {
     Level::available().into_iter().map(|level| LoadOptions {
         backend: Backend::new(DeviceChoice::Cpu, Some(level), None).unwrap(),
         quantize: None,
+        max_bytes: None,
     })
 }
 

@@ -84,7 +84,7 @@ impl Pipeline {
             plan,
             logprobs: options.logprobs,
             prompt_logprobs: options.prompt_logprobs,
-            owner: scope.tenant.clone(),
+            owner: sconce_engine::Owner::named(&scope.tenant),
         })?;
         Ok(Self {
             // A reply is a text of its own, but a completion goes on from its prompt.

@@ -10,7 +10,6 @@ use std::sync::Arc;
 use std::time::Instant;
 
 use anyhow::{Context, Result, anyhow, ensure};
-use sconce_engine::Engine;
 use sconce_sandbox::{Sandbox, ServedModel};
 use tokio::runtime::Runtime;
 
@@ -50,6 +49,7 @@ pub struct ServeArgs {
 
 /// Serves until a signal says to stop.
 pub fn run(args: ServeArgs) -> Result<()> {
+    args.model_args.set_portable_threads();
     // What fails cheaply comes first, so that nobody waits for a download to learn of it.
     let listener = bind(&args.host, args.port)?;
     let address = listener.local_addr()?;
@@ -104,28 +104,26 @@ fn load_models(specs: &[String], args: &ModelArgs) -> Result<Vec<Arc<ServedModel
     let mut models: Vec<Arc<ServedModel>> = Vec::new();
     for spec in specs {
         let began = Instant::now();
-        // The message is whole, and its causes would only repeat it.
-        let loaded = sconce_models::load(spec, &options).map_err(|error| anyhow!("{error}"))?;
-        let name = &loaded.info.name;
+        let running = args.start(spec, &options)?;
+        let name = &running.info.name;
         ensure!(
             models.iter().all(|model| model.name() != name),
             "two models are named `{name}`, so requests could not tell them apart; rename or \
              leave out {spec}"
         );
-        let engine = Engine::start(loaded.model, args.engine_config())
-            .map_err(|error| anyhow!("cannot run {name}: {error}"))?;
         tracing::info!(
             model = name,
-            format = loaded.info.format,
-            context_length = engine.context_length(),
+            format = running.info.format,
+            context_length = running.engine.context_length(),
+            mib = running.bytes >> 20,
             backend = options.backend.to_string(),
             ms = began.elapsed().as_millis() as u64,
             "model loaded"
         );
         models.push(Arc::new(ServedModel::new(
-            loaded.info,
-            loaded.tokenizer,
-            engine,
+            running.info,
+            running.tokenizer,
+            running.engine,
         )));
     }
     Ok(models)

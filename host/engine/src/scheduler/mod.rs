@@ -1,13 +1,17 @@
 //! Decides which sequences run in a step, and how many tokens of each.
 
-use std::collections::{HashSet, VecDeque};
+mod admission;
+mod queues;
 
+use std::collections::HashSet;
+
+use self::queues::Queues;
 use crate::{EngineConfig, Stats, pages::Pages, sequence::Sequence};
 
 pub(crate) struct Scheduler {
-    /// Oldest first, and all older than those that wait.
+    /// In order of admission.
     pub running: Vec<Sequence>,
-    waiting: VecDeque<Sequence>,
+    waiting: Queues,
     pub pages: Pages,
     pub stats: Stats,
     max_running: usize,
@@ -19,7 +23,7 @@ impl Scheduler {
     pub fn new(config: &EngineConfig, pages: usize) -> Self {
         Self {
             running: Vec::new(),
-            waiting: VecDeque::new(),
+            waiting: Queues::default(),
             pages: Pages::new(pages),
             stats: Stats::default(),
             max_running: config.max_running,
@@ -33,10 +37,8 @@ impl Scheduler {
     }
 
     pub fn find(&mut self, id: u64) -> Option<&mut Sequence> {
-        self.running
-            .iter_mut()
-            .chain(&mut self.waiting)
-            .find(|sequence| sequence.id == id)
+        let running = self.running.iter_mut().find(|sequence| sequence.id == id);
+        running.or_else(|| self.waiting.find(id))
     }
 
     /// Sets `scheduled` on the running sequences, and gives them the pages for it. False if there
@@ -49,34 +51,15 @@ impl Scheduler {
             let has_work = self.running.iter().any(|sequence| sequence.scheduled > 0);
             // The tokens may all have gone to sequences that were then preempted.
             if has_work || all_fit {
+                self.running
+                    .iter()
+                    .for_each(|sequence| self.waiting.charge(sequence));
                 return has_work;
             }
         }
     }
 
-    /// Lets requests in, in order of arrival, while there are pages for all that is known of them.
-    fn admit(&mut self) {
-        // A page to spare for each, or the newcomer would soon be preempted.
-        let claim = |sequence: &Sequence| sequence.missing_pages() + 1;
-        let mut claimed: usize = self.running.iter().map(claim).sum();
-        while self.running.len() < self.max_running
-            && let Some(mut sequence) = self.waiting.pop_front()
-        {
-            if self.prefix_cache {
-                sequence.adopt_cached(&mut self.pages);
-            }
-            claimed += claim(&sequence);
-            if claimed > self.pages.available() && !self.running.is_empty() {
-                sequence.release(&mut self.pages);
-                self.waiting.push_front(sequence);
-                return;
-            }
-            self.running.push(sequence);
-        }
-    }
-
-    /// Every stream gets its token. Of the prompts, the oldest gets half of the budget, so that it
-    /// cannot starve, and the rest goes to the shortest first.
+    /// Every stream gets its token, and the prompts share a budget.
     fn share_out_tokens(&mut self) {
         let mut prompts = Vec::new();
         let mut keys_in_hand = HashSet::new();
@@ -101,32 +84,7 @@ impl Scheduler {
                 prompts.push(sequence);
             }
         }
-        if let Some(oldest) = prompts.first_mut() {
-            oldest.scheduled = oldest.pending().min(budget.div_ceil(2));
-            budget -= oldest.scheduled;
-        }
-        prompts.sort_by_key(|sequence| sequence.tokens.len() - sequence.computed);
-        for sequence in prompts {
-            let more = budget.min(sequence.pending() - sequence.scheduled);
-            sequence.scheduled += more;
-            budget -= more;
-        }
-    }
-
-    /// When pages run out, the youngest sequence gives up its own and waits. False if one had to.
-    fn allocate(&mut self) -> bool {
-        let before = self.running.len();
-        let mut index = 0;
-        while let Some(sequence) = self.running.get_mut(index) {
-            if sequence.grow(sequence.computed + sequence.scheduled, &mut self.pages) {
-                index += 1;
-            } else if let Some(mut youngest) = self.running.pop() {
-                youngest.release(&mut self.pages);
-                self.waiting.push_front(youngest);
-                self.stats.preemptions += 1;
-            }
-        }
-        self.running.len() == before
+        share_among_owners(&mut prompts, budget);
     }
 
     /// Offers the pages that the last step filled to the prefix cache.
@@ -144,12 +102,7 @@ impl Scheduler {
             .running
             .extract_if(.., |sequence| sequence.is_over())
             .collect();
-        if self.waiting.iter().any(Sequence::is_over) {
-            let (gone, waiting): (VecDeque<_>, _) =
-                self.waiting.drain(..).partition(Sequence::is_over);
-            self.waiting = waiting;
-            over.extend(gone);
-        }
+        self.waiting.retire(&mut over);
         over.iter_mut()
             .for_each(|sequence| sequence.release(&mut self.pages));
         over
@@ -164,4 +117,37 @@ impl Scheduler {
             ..self.stats
         }
     }
+}
+
+/// Owners get tokens by weight. Those that need the least go first, and leave the rest to the others.
+fn share_among_owners(prompts: &mut [&mut Sequence], mut budget: usize) {
+    prompts.sort_by(|a, b| a.owner.name.cmp(&b.owner.name));
+    let mut owners: Vec<_> = prompts
+        .chunk_by_mut(|a, b| a.owner.name == b.owner.name)
+        .collect();
+    owners.sort_by_cached_key(|prompts| {
+        let need = prompts.iter().map(|sequence| sequence.pending()).sum();
+        prompts[0].owner.weigh(need).to_bits()
+    });
+    let weight = |prompts: &[&mut Sequence]| u64::from(prompts[0].owner.weight.max(1));
+    let mut weight_left: u64 = owners.iter().map(|prompts| weight(prompts)).sum();
+    for prompts in owners {
+        let share = (budget as f64 * weight(prompts) as f64 / weight_left as f64) as usize;
+        weight_left -= weight(prompts);
+        budget -= share_among_prompts(prompts, share.max(1).min(budget));
+    }
+}
+
+/// The oldest prompt gets half, so that it cannot starve, and the rest goes to the shortest first.
+/// Returns how much was used.
+fn share_among_prompts(prompts: &mut [&mut Sequence], budget: usize) -> usize {
+    prompts[0].scheduled = prompts[0].pending().min(budget.div_ceil(2));
+    let mut used = prompts[0].scheduled;
+    prompts.sort_by_key(|sequence| sequence.tokens.len() - sequence.computed);
+    for sequence in prompts {
+        let more = (budget - used).min(sequence.pending() - sequence.scheduled);
+        sequence.scheduled += more;
+        used += more;
+    }
+    used
 }

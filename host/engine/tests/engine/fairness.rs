@@ -1,0 +1,132 @@
+use std::sync::mpsc::Receiver;
+
+use crate::{toy::*, *};
+
+fn owner(name: &str, weight: u32) -> Owner {
+    Owner {
+        weight,
+        ..Owner::named(name)
+    }
+}
+
+fn submit(engine: &Engine, owner: &Owner, prompt: usize, reply: usize) -> Generation {
+    let request = Request {
+        owner: owner.clone(),
+        ..seeded(text(1, prompt), reply, 0)
+    };
+    engine.submit(request).unwrap()
+}
+
+fn step(batches: &Receiver<Vec<(usize, usize)>>, count: usize) {
+    assert_eq!(batches.iter().take(count).count(), count);
+}
+
+/// The tokens that have come since the last call.
+fn tokens(generations: &mut [Generation]) -> usize {
+    let events = generations
+        .iter_mut()
+        .flat_map(|generation| std::iter::from_fn(|| generation.try_next()));
+    events
+        .filter(|event| matches!(event, Event::Token { .. }))
+        .count()
+}
+
+#[test]
+fn one_request_gets_past_five_hundred_of_another_owner() {
+    // The crowd fills the places, or the pages, with long replies; or a single place with short ones.
+    for (max_running, pages, reply) in [(8, 900, 4000), (64, 24, 600), (1, 900, 3)] {
+        let (engine, batches) = Toy::stepped(EngineConfig {
+            max_running,
+            max_queued: 500 - max_running,
+            kv_bytes: Some(pages),
+            ..plain()
+        });
+        let crowd = owner("crowd", 1);
+        let _crowd: Vec<_> = (0..500)
+            .map(|_| submit(&engine, &crowd, 70, reply))
+            .collect();
+        step(&batches, 6);
+        let mut single = [submit(&engine, &owner("single", 1), 70, 5)];
+        step(&batches, 14);
+        assert_eq!(tokens(&mut single), 5, "{max_running} places");
+    }
+}
+
+#[test]
+fn a_full_queue_refuses_its_own_owner_alone() {
+    let (engine, _batches) = Toy::stepped(EngineConfig {
+        max_running: 1,
+        max_queued: 1,
+        ..plain()
+    });
+    let _held = ["", "", "other"].map(|name| submit(&engine, &owner(name, 1), 5, 5));
+    let refused = engine.submit(seeded([1], 5, 0)).err();
+    assert_eq!(refused, Some(Error::QueueFull { limit: 1 }));
+}
+
+#[test]
+fn owners_get_tokens_in_proportion_to_their_weights() {
+    for (max_running, reply) in [(8, 4000), (8, 10), (1, 4)] {
+        let (engine, batches) = Toy::stepped(EngineConfig {
+            max_running,
+            ..plain()
+        });
+        let mut crowds = [owner("light", 1), owner("heavy", 3)].map(|owner| {
+            let generations = (0..250).map(|_| submit(&engine, &owner, 1, reply));
+            generations.collect::<Vec<_>>()
+        });
+        step(&batches, 20);
+        let _early = crowds.each_mut().map(|crowd| tokens(crowd));
+        step(&batches, 320);
+        let [light, heavy] = crowds.each_mut().map(|crowd| tokens(crowd) as f64);
+        assert!((2.7..3.3).contains(&(heavy / light)), "{heavy} to {light}");
+    }
+}
+
+#[test]
+fn prompts_share_a_step_by_their_owners_weights() {
+    let (engine, batches) = Toy::stepped(EngineConfig {
+        batch_tokens: 100,
+        ..plain()
+    });
+    let _held = [("a", 1), ("a", 1), ("a", 1), ("b", 4)]
+        .map(|(name, weight)| submit(&engine, &owner(name, weight), 2000, 1));
+    step(&batches, 2);
+    let batch = batches.recv().unwrap();
+    let lengths: Vec<_> = batch.iter().map(|&(_, len)| len).collect();
+    assert_eq!(lengths, [20, 80]);
+}
+
+#[test]
+fn an_owner_stays_within_its_own_kv_memory() {
+    let (engine, batches) = Toy::stepped(plain());
+    let small = Owner {
+        kv_bytes: Some(6),
+        ..Owner::named("small")
+    };
+    let mut generations: Vec<_> = (0..4).map(|_| submit(&engine, &small, 20, 1000)).collect();
+    // Six pages hold 192 tokens, and that is where each reply ends.
+    let mut drawn = 0;
+    while drawn < 4 * 172 {
+        assert!(engine.stats().pages_used <= 6);
+        let _ = batches.try_recv();
+        drawn += tokens(&mut generations);
+    }
+    drop(batches);
+    for generation in &mut generations {
+        while let Some(event) = generation.blocking_next() {
+            assert!(matches!(event, Event::Finished { .. }));
+        }
+    }
+    assert!(engine.stats().preemptions > 0);
+
+    let too_long = Request {
+        owner: small,
+        ..seeded(text(1, 192), 1, 0)
+    };
+    let refusal = Error::ContextLength {
+        prompt_tokens: 192,
+        context_length: 192,
+    };
+    assert_eq!(engine.submit(too_long).err(), Some(refusal));
+}
