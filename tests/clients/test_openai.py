@@ -11,8 +11,7 @@ QUESTION = [{"role": "user", "content": "What is the capital of France?"}]
 @pytest.fixture
 def request_for(model):
     return lambda **fields: (
-        {"model": model, "messages": QUESTION, "temperature": 0, "max_tokens": 24}
-        | fields
+        {"model": model, "messages": QUESTION, "temperature": 0, "max_tokens": 24} | fields
     )
 
 
@@ -49,7 +48,7 @@ def test_the_stream_helper_gathers_several_choices(client, request_for):
         stream.until_done()
         gathered = stream.current_completion_snapshot
     assert len(gathered.choices) == 2
-    for streamed, expected in zip(gathered.choices, whole.choices):
+    for streamed, expected in zip(gathered.choices, whole.choices, strict=True):
         assert streamed.message.content == expected.message.content
         assert streamed.logprobs.content == expected.logprobs.content
 
@@ -78,10 +77,7 @@ def test_logprobs(client, request_for):
         **request_for(max_tokens=5, logprobs=True, top_logprobs=3)
     ).choices
     entries = choice.logprobs.content
-    assert (
-        b"".join(bytes(entry.bytes) for entry in entries).decode()
-        == choice.message.content
-    )
+    assert b"".join(bytes(entry.bytes) for entry in entries).decode() == choice.message.content
     assert len(entries) == 5
     for entry in entries:
         first, second, third = entry.top_logprobs
@@ -122,8 +118,6 @@ def test_a_failure_part_way_is_raised(client, request_for):
 
     text = ""
     with pytest.raises(openai.APIError) as failure:
-        for chunk in client.chat.completions.create(
-            **request_for(model="breaks", stream=True)
-        ):
+        for chunk in client.chat.completions.create(**request_for(model="breaks", stream=True)):
             text += chunk.choices[0].delta.content or ""
     assert (text, failure.value.code) == ("So far", "model_failed")
