@@ -81,7 +81,7 @@ impl Cpu {
             }
         }
 
-        let mut result = vec![0.0; runs.tokens() * heads.query * heads.dim];
+        let mut result = self.zeros(runs.tokens() * heads.query * heads.dim);
         let out = Disjoint::new(&mut result);
         let mut partials = vec![0.0; partials_len];
         let shared_partials = Disjoint::new(&mut partials);

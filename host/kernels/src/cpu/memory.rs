@@ -48,6 +48,15 @@ impl<'a, T> Disjoint<'a, T> {
         }
     }
 
+    /// The line of every `stride`th element from `first` on, `count` times.
+    pub fn prefetch(&self, first: usize, stride: usize, count: usize) -> Prefetch {
+        Prefetch {
+            next: self.start.wrapping_add(first).cast(),
+            stride: stride * size_of::<T>(),
+            lines: count,
+        }
+    }
+
     /// # Safety
     /// No other live part may overlap `range`.
     #[inline(always)]
@@ -62,18 +71,21 @@ impl<'a, T> Disjoint<'a, T> {
 #[derive(Clone, Copy)]
 pub struct Prefetch {
     next: *const u8,
+    stride: usize,
     lines: usize,
 }
 
 impl Prefetch {
     pub const NOTHING: Self = Self {
         next: std::ptr::null(),
+        stride: 0,
         lines: 0,
     };
 
     pub fn of(bytes: &[u8]) -> Self {
         Self {
             next: bytes.as_ptr(),
+            stride: 64,
             lines: bytes.len() / 64,
         }
     }
@@ -87,14 +99,31 @@ impl Prefetch {
     #[inline(always)]
     pub fn advance(&mut self, lines: usize) {
         for _ in 0..lines.min(self.lines) {
-            #[cfg(target_arch = "x86_64")]
-            // SAFETY: a prefetch reads nothing and cannot fault.
-            unsafe {
-                use std::arch::x86_64::{_MM_HINT_T1, _mm_prefetch};
-                _mm_prefetch::<_MM_HINT_T1>(self.next.cast());
-            }
-            self.next = self.next.wrapping_add(64);
+            prefetch_line(self.next);
+            self.next = self.next.wrapping_add(self.stride);
             self.lines -= 1;
         }
+    }
+}
+
+/// Asks for the line at any address to be brought into the L2 cache.
+#[inline(always)]
+pub fn prefetch_line(_address: *const u8) {
+    #[cfg(target_arch = "x86_64")]
+    // SAFETY: a prefetch reads nothing and cannot fault.
+    unsafe {
+        use std::arch::x86_64::{_MM_HINT_T1, _mm_prefetch};
+        _mm_prefetch::<_MM_HINT_T1>(_address.cast());
+    }
+}
+
+/// Has glibc keep the buffers of one layer for the next. By default it hands them back to the
+/// system each time, and faulting them in again takes a seventh of a prompt's time.
+pub fn keep_freed_buffers() {
+    #[cfg(all(target_os = "linux", target_env = "gnu"))]
+    // SAFETY: these set two numbers, under the allocator's lock.
+    unsafe {
+        libc::mallopt(libc::M_MMAP_THRESHOLD, 32 << 20);
+        libc::mallopt(libc::M_TRIM_THRESHOLD, 64 << 20);
     }
 }

@@ -1,12 +1,11 @@
 //! Weights, rearranged at load into the order in which the kernels read them.
 
 use candle_core::Result;
-use memmap2::MmapMut;
 
 use super::{
     Cpu,
+    arena::Region,
     layout::{Layout, PANEL, Quantized, with_quantized},
-    memory,
 };
 use crate::{Format, RawMatrix, block::Block, matrix::decode};
 
@@ -21,7 +20,7 @@ pub struct Packed {
     pub(super) gated: bool,
     outputs: usize,
     panel_bytes: usize,
-    memory: MmapMut,
+    memory: Region,
 }
 
 impl Packed {
@@ -62,7 +61,9 @@ impl Packed {
             true => columns / format.block_len() * Layout::of(format).block_bytes,
             false => PANEL * like.row_bytes(),
         };
-        let mut memory = memory::map(rows.len().div_ceil(STRIP) * 2 * panel_bytes)?;
+        let mut memory = cpu
+            .weights
+            .zeroed(rows.len().div_ceil(STRIP) * 2 * panel_bytes)?;
         cpu.pool.chunks(&mut memory, panel_bytes, |panel, out| {
             for (row, bytes) in rows.iter().skip(panel * PANEL).take(PANEL).enumerate() {
                 let Some(bytes) = bytes else { continue };

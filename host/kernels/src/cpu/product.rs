@@ -2,7 +2,6 @@
 
 use std::{marker::PhantomData, ops::Range};
 
-use bytemuck::Zeroable;
 use half::bf16;
 
 use super::{
@@ -31,6 +30,14 @@ enum Input<'a> {
     Slices(Vec<Slice>),
 }
 
+/// The memory that one strip's product works in.
+struct Room<'a> {
+    sums: &'a mut [f32],
+    scratch: &'a mut [f32],
+    /// For each panel, the lines that its results will be added to.
+    outputs: [Prefetch; 2],
+}
+
 impl Cpu {
     /// Adds `input × weightsᵀ` to the columns from `column` on of each row of `out`.
     pub fn add_product(&self, weights: &Packed, input: &[f32], out: &mut [f32], column: usize) {
@@ -52,13 +59,21 @@ impl Cpu {
             let band = band * band_rows..rows.min((band + 1) * band_rows);
             with_scratch(scratch_len, |scratch| {
                 let (sums, scratch) = scratch.split_at_mut(band.len() * STRIP);
-                self.multiply(weights, strip, &input, band.clone(), sums, scratch);
                 let first = strip * strip_outputs;
+                let start = band.start * width + column + first;
+                let outputs = [PANEL, strip_outputs]
+                    .map(|end| out.prefetch(start + end - 1, width, band.len()));
+                let room = Room {
+                    sums,
+                    scratch,
+                    outputs,
+                };
+                self.multiply(weights, strip, &input, band, room);
                 self.isa.run(Deliver {
                     sums: sums.as_chunks_mut().0,
                     gated: weights.gated,
                     out: &out,
-                    start: band.start * width + column + first,
+                    start,
                     count: strip_outputs.min(weights.outputs() - first),
                     width,
                 });
@@ -70,7 +85,7 @@ impl Cpu {
     fn prepare<'a>(&self, weights: &Packed, input: &'a [f32]) -> (Input<'a>, usize) {
         if weights.format.is_quantized() {
             let scheme = Scheme::of(weights.format);
-            let mut slices = vec![Slice::zeroed(); input.len() / SLICE];
+            let mut slices = self.zeros(input.len() / SLICE);
             self.pool
                 .chunks(&mut slices, FLOATS_PER_ITEM / SLICE, |item, out| {
                     self.isa.run(Quantize {
@@ -82,7 +97,7 @@ impl Cpu {
             let bytes = size_of_val(&*slices);
             (Input::Slices(slices), bytes)
         } else if weights.format == Format::BF16 && self.isa.has_bf16_dot() {
-            let mut pairs = vec![0.0; input.len() / 2];
+            let mut pairs = self.zeros(input.len() / 2);
             self.pool.chunks(
                 bytemuck::cast_slice_mut(&mut pairs),
                 FLOATS_PER_ITEM,
@@ -104,9 +119,13 @@ impl Cpu {
         index: usize,
         input: &Input<'_>,
         band: Range<usize>,
-        sums: &mut [f32],
-        scratch: &mut [f32],
+        room: Room<'_>,
     ) {
+        let Room {
+            sums,
+            scratch,
+            outputs,
+        } = room;
         let strip = weights.strip(index);
         let prefetch = Prefetch::of(weights.strip((index + 1) % weights.strips()));
         let columns = weights.columns;
@@ -115,7 +134,7 @@ impl Cpu {
                 let input = &slices[band.start * columns / SLICE..band.end * columns / SLICE];
                 let out = sums.as_chunks_mut().0;
                 with_quantized!(weights.format, Q => self.isa.run(quantized::Product::<Q> {
-                    strip, input, out, scratch, prefetch, format: PhantomData,
+                    strip, input, out, scratch, prefetch, outputs, format: PhantomData,
                 }));
             }
             Input::Pairs(pairs) => {

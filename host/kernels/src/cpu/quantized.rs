@@ -7,9 +7,9 @@
 use std::marker::PhantomData;
 
 use super::{
-    activations::{PAIR_BOUND, Slice},
+    activations::{Slice, run_len},
     layout::{LINE, Layout, PANEL, Quantized, SLICE, byte_mask},
-    memory::Prefetch,
+    memory::{Prefetch, prefetch_line},
     packed::STRIP,
     simd::{Kernel, Simd},
 };
@@ -19,6 +19,7 @@ use crate::block::IQ4_CODES;
 pub const TILE_ROWS: usize = 4;
 /// From this many rows, widening narrow codes once is cheaper than doing it in each tile.
 const WIDEN_FROM_ROWS: usize = 2 * TILE_ROWS;
+const READ_AHEAD_BYTES: usize = 1024;
 /// A widened slice: eight lines of whole bytes, then a line of scales and one of minimums for each
 /// of up to two groups.
 const WIDE_SLICE: usize = 12 * LINE;
@@ -40,6 +41,8 @@ pub struct Product<'a, Q> {
     pub out: &'a mut [[f32; STRIP]],
     pub scratch: &'a mut [f32],
     pub prefetch: Prefetch,
+    /// For each panel, a line for each row.
+    pub outputs: [Prefetch; 2],
     pub format: PhantomData<Q>,
 }
 
@@ -70,6 +73,9 @@ impl<Q: Quantized> Kernel for Product<'_, Q> {
             let inputs = self.input.chunks(TILE_ROWS * slices);
             for (input, out) in inputs.zip(self.out.chunks_mut(TILE_ROWS)) {
                 let count = out.len();
+                for outputs in &mut self.outputs[panel..panel + panels] {
+                    outputs.advance(count);
+                }
                 let wide = (widens && count == TILE_ROWS).then_some(&*wide);
                 let prefetch = &mut self.prefetch;
                 let operands = Operands {
@@ -136,20 +142,19 @@ impl<Q: Quantized, const WIDE: bool, const ROWS: usize, const VECTORS: usize> Ke
         } = self.0;
         let Layout { scheme, .. } = Q::LAYOUT;
         let steps_per_group = scheme.group / 4;
-        let largest_code = if scheme.indexed {
-            255
-        } else {
-            (1 << scheme.bits) - 1
-        };
-        let narrow = S::HAS_NARROW_DOT && largest_code * PAIR_BOUND * steps_per_group < 1 << 15;
+        let steps_per_run = const { run_len::<S>(Q::LAYOUT.scheme) / 4 };
 
         let slices = input.len() / ROWS;
         let panel_bytes = Cursor::<Q, WIDE>::offset(slices);
         assert!(weights.len() * PANEL == panel_bytes * VECTORS * S::LANES);
+        let rows: [_; ROWS] = std::array::from_fn(|r| input[r * slices..].as_ptr());
         let mut ahead = *prefetch;
-        let mut totals = [[s.splat(0.0); VECTORS]; ROWS];
+        let mut totals = Totals::<S, ROWS, VECTORS>([[s.splat(0.0); VECTORS]; ROWS]);
         for slice in 0..slices {
             ahead.advance(pace);
+            if const { ROWS <= 2 && VECTORS * S::LANES == STRIP && Q::LAYOUT.scheme.bits < 8 } {
+                read_ahead::<Q>(weights, slice);
+            }
             let mut cursors = [Cursor::<Q, WIDE>::new(weights.as_ptr(), slice, 0); VECTORS];
             for v in 0..VECTORS {
                 let start = weights
@@ -158,43 +163,57 @@ impl<Q: Quantized, const WIDE: bool, const ROWS: usize, const VECTORS: usize> Ke
                 cursors[v] = Cursor::new(start, slice, v * S::LANES % PANEL);
             }
             let mut sums = [[s.splat_word(0); VECTORS]; ROWS];
+            let mut wide_sums = sums;
             // SAFETY: the cursors are within the panels by the assertion, and `input` has `ROWS`
             // rows of `slices`.
             unsafe {
                 unrolled!(step in [0, 1, 2, 3, 4, 5, 6, 7] {
-                    let group = step / steps_per_group;
                     let mut codes = [s.splat_word(0); VECTORS];
                     for v in 0..VECTORS {
                         codes[v] = cursors[v].codes(s, step);
                     }
                     for r in 0..ROWS {
-                        let x = input.get_unchecked(r * slices + slice);
-                        if step.is_multiple_of(steps_per_group) {
-                            let start = if narrow || scheme.has_min { 0 } else { x.terms[group] };
+                        let x = &*rows[r].add(slice);
+                        if step.is_multiple_of(steps_per_run) {
+                            let start = if scheme.has_min { 0 } else { x.terms[step / steps_per_run] };
                             sums[r] = [s.splat_word(start); VECTORS];
                         }
                         let four = s.splat_word(x.codes[step]);
                         for v in 0..VECTORS {
-                            sums[r][v] = match narrow {
-                                true => s.dot_bytes_narrow(sums[r][v], codes[v], four),
-                                false => s.dot_bytes(sums[r][v], codes[v], four),
+                            sums[r][v] = s.dot_bytes(sums[r][v], codes[v], four);
+                        }
+                    }
+                    for r in 0..if (step + 1).is_multiple_of(steps_per_run) { ROWS } else { 0 } {
+                        for v in 0..VECTORS {
+                            wide_sums[r][v] = match step % steps_per_group < steps_per_run {
+                                true => s.widen(sums[r][v]),
+                                false => s.add_words(wide_sums[r][v], s.widen(sums[r][v])),
                             };
                         }
                     }
                     if (step + 1).is_multiple_of(steps_per_group) {
+                        let group = step / steps_per_group;
+                        let mut dots = [[s.splat(0.0); VECTORS]; ROWS];
+                        for r in 0..ROWS {
+                            for v in 0..VECTORS {
+                                dots[r][v] = s.in_order(s.to_float(wide_sums[r][v]));
+                            }
+                        }
+                        let mut scales = [(s.splat(0.0), s.splat(0.0)); VECTORS];
                         for v in 0..VECTORS {
-                            let (scale, min) = cursors[v].scales(s, group);
-                            for r in 0..ROWS {
-                                let x = input.get_unchecked(r * slices + slice);
-                                let mut sum = if narrow { s.widen(sums[r][v]) } else { sums[r][v] };
-                                let term = s.splat_word(x.terms[group]);
+                            scales[v] = cursors[v].scales(s, group);
+                        }
+                        for r in 0..ROWS {
+                            let x = &*rows[r].add(slice);
+                            for v in 0..VECTORS {
+                                let (scale, min) = scales[v];
+                                let mut total = totals.get(r, v);
                                 if scheme.has_min {
-                                    totals[r][v] = s.mul_add(min, s.bits_as_float(term), totals[r][v]);
-                                } else if narrow {
-                                    sum = s.add_words(sum, term);
+                                    let sum = s.bits_as_float(s.splat_word(x.terms[group]));
+                                    total = s.mul_add(min, sum, total);
                                 }
-                                let scaled = s.mul(s.to_float(sum), s.splat(x.scale));
-                                totals[r][v] = s.mul_add(scaled, scale, totals[r][v]);
+                                let scale = s.mul(scale, s.splat(x.scale));
+                                totals.set(r, v, s.mul_add(dots[r][v], scale, total));
                             }
                         }
                     }
@@ -204,8 +223,57 @@ impl<Q: Quantized, const WIDE: bool, const ROWS: usize, const VECTORS: usize> Ke
         *prefetch = ahead;
         for r in 0..ROWS {
             for v in 0..VECTORS {
-                s.write(&mut out[r][panel * PANEL + v * S::LANES..], totals[r][v]);
+                s.write(
+                    &mut out[r][panel * PANEL + v * S::LANES..],
+                    totals.get(r, v),
+                );
             }
+        }
+    }
+}
+
+/// Asks for both panels of a strip a little ahead of `slice`, and then for those of the next strip.
+/// Unpacking narrow codes leaves the processor too few loads in flight to do that by itself.
+#[inline(always)]
+fn read_ahead<Q: Quantized>(strip: &[u8], slice: usize) {
+    let (panel_bytes, slice_bytes) = (strip.len() / 2, Q::LAYOUT.block_bytes / Q::LAYOUT.slices);
+    let at = slice * slice_bytes + READ_AHEAD_BYTES;
+    let at = if at < panel_bytes {
+        at
+    } else {
+        at + panel_bytes
+    };
+    for start in [at, at + panel_bytes] {
+        for line in 0..slice_bytes.div_ceil(LINE) {
+            prefetch_line(strip.as_ptr().wrapping_add(start + line * LINE));
+        }
+    }
+}
+
+/// A tile's outputs so far. Where the sums fill the registers they stay in memory, aligned; left to
+/// itself, the compiler copies them about and lets them straddle cache lines.
+struct Totals<S: Simd, const ROWS: usize, const VECTORS: usize>([[S::F; VECTORS]; ROWS]);
+
+impl<S: Simd, const ROWS: usize, const VECTORS: usize> Totals<S, ROWS, VECTORS> {
+    const IN_MEMORY: bool = S::LANES < PANEL && ROWS * VECTORS > 4;
+
+    #[inline(always)]
+    fn get(&self, row: usize, vector: usize) -> S::F {
+        let total = &self.0[row][vector];
+        match Self::IN_MEMORY {
+            // SAFETY: it is a reference.
+            true => unsafe { std::ptr::read_volatile(total) },
+            false => *total,
+        }
+    }
+
+    #[inline(always)]
+    fn set(&mut self, row: usize, vector: usize, value: S::F) {
+        let total = &mut self.0[row][vector];
+        match Self::IN_MEMORY {
+            // SAFETY: it is a reference.
+            true => unsafe { std::ptr::write_volatile(total, value) },
+            false => *total = value,
         }
     }
 }

@@ -11,7 +11,7 @@ pub const FLOATS_PER_ITEM: usize = 4096;
 impl Cpu {
     /// Scales each row of `input` to a mean square of one, and then by `weight`.
     pub fn rms_norm(&self, input: &[f32], weight: &[f32], epsilon: f32) -> Vec<f32> {
-        let mut out = vec![0.0; input.len()];
+        let mut out = self.zeros(input.len());
         let len = FLOATS_PER_ITEM.next_multiple_of(weight.len());
         self.pool.chunks(&mut out, len, |item, out| {
             self.isa.run(RmsNorm {

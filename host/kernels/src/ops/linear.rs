@@ -61,7 +61,7 @@ impl Linear {
         let rows = custom::rows_of(x, self.inputs)?;
         match &self.form {
             Form::Tuned(cpu, parts) => custom::map(x, (rows, self.outputs), |x| {
-                let mut out = vec![0.0; rows * self.outputs];
+                let mut out = cpu.zeros(rows * self.outputs);
                 add_products(cpu, parts, x, &mut out);
                 out
             }),

@@ -14,7 +14,8 @@ fn exact_rows(rng: &mut StdRng, rows: usize, columns: usize) -> Tensor {
     let values = (0..rows * columns).map(|at| match at % columns % 32 {
         0 => 127.0,
         1 => 0.0,
-        _ => rng.random_range(-63..=63) as f32,
+        2..16 => rng.random_range(-17..=17) as f32,
+        _ => rng.random_range(-31..=31) as f32,
     });
     Tensor::from_vec(values.collect(), (rows, columns), &Device::Cpu).unwrap()
 }
@@ -76,8 +77,8 @@ fn the_largest_codes_do_not_saturate() {
         .into_iter()
         .filter(|format| format.is_quantized())
     {
-        // The largest code is 0x7f where it is signed.
-        for fill in [0xff, 0x7f] {
+        // Where codes are signed, the extremes are 0x7f and 0x80.
+        for fill in [0xff, 0x7f, 0x80] {
             let mut block = vec![fill; format.block_bytes()];
             let scales = match format {
                 Format::Q2K => 80..84,
@@ -89,9 +90,18 @@ fn the_largest_codes_do_not_saturate() {
             block[scales].fill(0x3b);
             let matrix = RawMatrix::new(format, 1, format.block_len(), block).unwrap();
             let oracle = Linear::new(&portable(), vec![as_floats(&matrix)]).unwrap();
-            for (rows, value) in [(1, 1.0f32), (8, -1.0)] {
-                let x = Tensor::full(value, (rows, format.block_len()), &Device::Cpu).unwrap();
-                let x = x.contiguous().unwrap();
+            // Inputs whose codes reach the bound on pairs, and the bound on runs.
+            let at_pair_bound = |at: usize| [63.5, 63.5, 0.0, 0.0, 0.0][(at % 16).min(4)];
+            let at_run_bound = |at: usize| if matches!(at % 16, 0 | 2) { 34.0 } else { 31.0 };
+            let cases: [(_, &dyn Fn(usize) -> f32); 4] = [
+                (1, &at_pair_bound),
+                (8, &|at| -at_pair_bound(at)),
+                (1, &at_run_bound),
+                (8, &|at| -at_run_bound(at)),
+            ];
+            for (rows, value) in cases {
+                let x = (0..rows * format.block_len()).map(value).collect();
+                let x = Tensor::from_vec(x, (rows, format.block_len()), &Device::Cpu).unwrap();
                 for (isa, backend) in tuned(1) {
                     let found = Linear::new(&backend, vec![matrix.clone()])
                         .unwrap()

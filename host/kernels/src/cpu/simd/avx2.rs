@@ -77,13 +77,14 @@ impl Simd for Avx2 {
             _mm256_shuffle_epi8(table, indexes)
         };
 
-        fn dot_bytes(sum: __m256i, unsigned: __m256i, signed: __m256i) -> __m256i = {
-            let pairs = _mm256_maddubs_epi16(unsigned, signed);
-            pinned(_mm256_add_epi32(sum, _mm256_madd_epi16(pairs, _mm256_set1_epi16(1))))
-        };
-        fn dot_bytes_narrow(sum: __m256i, unsigned: __m256i, signed: __m256i) -> __m256i =
+        fn dot_bytes(sum: __m256i, unsigned: __m256i, signed: __m256i) -> __m256i =
             pinned(_mm256_add_epi16(sum, _mm256_maddubs_epi16(unsigned, signed)));
-        fn widen(sum: __m256i) -> __m256i = _mm256_madd_epi16(sum, _mm256_set1_epi16(1));
+        fn widen(sum: __m256i) -> __m256i = pinned(_mm256_madd_epi16(sum, _mm256_set1_epi16(1)));
+        fn in_order(value: __m256) -> __m256 = _mm256_castsi256_ps(pinned(_mm256_castps_si256(value)));
+        fn sum_alike_pairs(a: __m256) -> __m256 = {
+            let pairs = _mm256_add_ps(a, _mm256_permute_ps::<0b10_11_00_01>(a));
+            _mm256_add_ps(pairs, _mm256_permute2f128_ps::<1>(pairs, pairs))
+        };
     }
 
     intrinsics! {

@@ -50,7 +50,7 @@ pub trait Simd: Copy {
     type I: Copy;
     /// 8 or 16.
     const LANES: usize;
-    /// Whether [`Simd::dot_bytes_narrow`] is faster than [`Simd::dot_bytes`].
+    /// Whether [`Simd::dot_bytes`] keeps the two halves of each sum apart, in 16 bits that wrap.
     const HAS_NARROW_DOT: bool = false;
     /// Whether [`Simd::dot_bf16`] exists.
     const HAS_BF16_DOT: bool = false;
@@ -92,15 +92,22 @@ pub trait Simd: Copy {
     /// the first two products, and of the last two, must fit 16 bits.
     fn dot_bytes(self, sum: Self::I, unsigned: Self::I, signed: Self::I) -> Self::I;
 
-    /// As `dot_bytes`, but the two halves of each sum stay apart, in 16 bits, until `widen`.
-    #[inline(always)]
-    fn dot_bytes_narrow(self, sum: Self::I, unsigned: Self::I, signed: Self::I) -> Self::I {
-        self.dot_bytes(sum, unsigned, signed)
-    }
-
+    /// Turns the sums of [`Simd::dot_bytes`] into plain words.
     #[inline(always)]
     fn widen(self, narrow_sum: Self::I) -> Self::I {
         narrow_sum
+    }
+
+    /// The same value, which the compiler must compute where the code says.
+    #[inline(always)]
+    fn in_order(self, value: Self::F) -> Self::F {
+        value
+    }
+
+    /// Gives each lane the sum of those whose products meet in the same half of a narrow sum: of
+    /// every other pair.
+    fn sum_alike_pairs(self, _a: Self::F) -> Self::F {
+        unreachable!("callers check HAS_NARROW_DOT")
     }
 
     /// Adds to each lane the dot product of two pairs of `bf16`.
