@@ -92,8 +92,12 @@ def speed(file: str, build: str = "native") -> Figures:
     level = [] if build == "native" else ["--cpu-level", build]
 
     def ours() -> dict[str, float]:
-        figures = sconce_bench(model, "--workloads", ",".join(targets), "--runs", 1, *level)
-        return {name: figures[name] for name in targets}
+        # The first use of KV memory faults it in, which would show in so short a run.
+        runs = {name: 3 if name == "prefill_512" else 1 for name in targets}
+        return {
+            name: sconce_bench(model, "--workloads", name, "--runs", count, *level)[name]
+            for name, count in runs.items()
+        }
 
     with llama(model, build) as ask:
         sides: dict[str, Side] = {
