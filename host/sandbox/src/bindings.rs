@@ -19,12 +19,16 @@ mod generated {
         world: "sconce:host/every-kind",
         imports: {
             "sconce:plugin/catalog.[method]model.tokenize": async | trappable,
+            "sconce:plugin/files": async | trappable,
             "sconce:plugin/http.[method]response.write": async | trappable,
             "sconce:plugin/inference.[method]generation.next": async | trappable,
             "sconce:plugin/inference.chat": async | trappable,
             "sconce:plugin/inference.complete": async | trappable,
             "sconce:plugin/inference.ready": async | trappable,
             "sconce:plugin/inference.render": async | trappable,
+            "sconce:plugin/key-value": async | trappable,
+            "sconce:plugin/outbound.[method]reply.read": async | trappable,
+            "sconce:plugin/outbound.send": async | trappable,
             default: trappable,
         },
         exports: { default: async },
@@ -36,9 +40,12 @@ mod generated {
             "sconce:plugin/http.request": crate::exchange::Request,
             "sconce:plugin/http.response": crate::exchange::SharedOutbox,
             "sconce:plugin/inference.generation": crate::generation::Generation,
+            "sconce:plugin/outbound.reply": crate::capability::outbound::Reply,
         },
     });
 }
 
 pub(crate) use generated::exports::sconce::plugin::{filters, handler, policies, renderer};
-pub(crate) use generated::sconce::plugin::{catalog, context, decoding, http, inference, types};
+pub(crate) use generated::sconce::plugin::{
+    catalog, context, decoding, files, http, inference, key_value, outbound, types,
+};

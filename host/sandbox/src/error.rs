@@ -2,12 +2,31 @@
 
 use serde_json::{Value, json};
 
-use crate::Error;
+use crate::{Error, Guard};
 
 /// Why a plugin, a set of them or the sandbox itself cannot be used. It is the whole message.
 #[derive(Debug, thiserror::Error)]
-#[error("{0}")]
-pub struct LoadError(pub(crate) String);
+#[error("{message}")]
+pub struct LoadError {
+    message: String,
+    guard: Option<Guard>,
+}
+
+impl LoadError {
+    pub(crate) fn new(message: String) -> Self {
+        let guard = None;
+        Self { message, guard }
+    }
+
+    pub(crate) fn stopped_by(self, guard: Option<Guard>) -> Self {
+        Self { guard, ..self }
+    }
+
+    /// The guard that stopped the plugin's compile or its trial run, if one did.
+    pub fn guard(&self) -> Option<Guard> {
+        self.guard
+    }
+}
 
 impl Error {
     /// An error with nothing in `extra`.
@@ -20,9 +39,28 @@ impl Error {
         }
     }
 
-    fn with_extra(mut self, extra: &Value) -> Self {
+    /// Replaces `extra`.
+    #[must_use]
+    pub fn with_extra(mut self, extra: &Value) -> Self {
         self.extra = extra.to_string();
         self
+    }
+
+    /// Makes `extra` say when to try again.
+    #[must_use]
+    pub fn with_retry_after(self, seconds: u64) -> Self {
+        self.with_extra(&json!({ "retry_after": seconds }))
+    }
+
+    pub(crate) fn with_param(self, name: &str) -> Self {
+        self.with_extra(&json!({ "param": name }))
+    }
+
+    /// The guard that `extra` names.
+    pub(crate) fn guard(&self) -> Option<Guard> {
+        let extra: Value = serde_json::from_str(&self.extra).ok()?;
+        let named = |guard: &Guard| extra["guard"] == guard.name();
+        Guard::ALL.into_iter().find(named)
     }
 
     /// A bad token, conversation or argument.
@@ -31,7 +69,7 @@ impl Error {
     }
 
     pub(crate) fn invalid_option(name: &str, message: impl Into<String>) -> Self {
-        Self::invalid(message).with_extra(&json!({ "param": name }))
+        Self::invalid(message).with_param(name)
     }
 
     pub(crate) fn too_long(message: String, prompt_tokens: usize, context_length: usize) -> Self {
@@ -40,13 +78,15 @@ impl Error {
         )
     }
 
-    pub(crate) fn overloaded(message: impl Into<String>) -> Self {
-        Self::new(503, "overloaded", message).with_extra(&json!({ "retry_after": 1 }))
+    /// The server has no room now, and may have in a second.
+    pub fn overloaded(message: impl Into<String>) -> Self {
+        Self::new(503, "overloaded", message).with_retry_after(1)
     }
 
-    pub(crate) fn plugin_failed(plugin: &str, cause: &str) -> Self {
+    pub(crate) fn plugin_failed(plugin: &str, guard: Guard, cause: &str) -> Self {
         let message = format!("the plugin `{plugin}` failed: {cause}");
-        Self::new(500, "plugin_failed", message).with_extra(&json!({ "plugin": plugin }))
+        Self::new(500, "plugin_failed", message)
+            .with_extra(&json!({ "plugin": plugin, "guard": guard.name() }))
     }
 
     /// One of the host's own tasks ended without an answer.

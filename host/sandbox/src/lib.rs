@@ -1,28 +1,43 @@
 //! Runs plugins in WebAssembly, within limits.
 //!
-//! A [`Sandbox`] compiles each [`PluginFile`] into a [`Plugin`], and a [`PluginSet`] puts them in
-//! order and routes to them. A request takes a [`Scope`], which pins one set for its whole life,
-//! and is answered by [`serve`]. Every instance is made for that request and dropped with it.
+//! A [`PluginFile`] is [`Compiled`] once, and becomes a [`Plugin`] with its [`Setup`]. A
+//! [`PluginSet`] routes to plugins and binds them to models. A request takes a [`Scope`], which
+//! pins one set for its whole life, and is answered by [`serve`]. Every instance is made for that
+//! request and dropped with it, and all that they use is charged to one tenant's [`Account`].
 
+mod account;
 mod bindings;
+mod capability;
 mod error;
 mod exchange;
 mod generation;
+mod guard;
 mod imports;
 mod instance;
 mod limits;
 mod model;
+mod model_list;
 mod plugin;
 mod probe;
 mod sandbox;
 mod scope;
+mod tenancy;
 
+pub use account::{Account, AccountStats};
 pub use bindings::types::Error;
+pub use capability::key_value::{Expected, KeyValue, Space, Stored, Write, Written};
+pub use capability::{Capability, Grant};
 pub use error::LoadError;
 pub use exchange::{Request, ResponseBody, plain_error, refuse, serve};
+pub use guard::Guard;
 pub use limits::Limits;
 pub use model::ServedModel;
-pub use plugin::{Example, Kind, Lookup, Manifest, Plugin, PluginFile, PluginSet, Route};
-pub use probe::probe;
+pub use model_list::Models;
+pub use plugin::{
+    Binding, COMPILER_COMMAND, Compiled, Example, Kind, Lookup, Manifest, Plugin, PluginFile,
+    PluginSet, Route, Rules, Setup, run_compiler,
+};
+pub use probe::{probe_model, trial};
 pub use sandbox::Sandbox;
 pub use scope::Scope;
+pub use tenancy::{PluginRun, RequestEnd, Tenancy, Unmetered, Usage, Watcher};

@@ -28,6 +28,23 @@ pub struct Limits {
     pub response_bytes: usize,
     /// The size of a plugin's file. Bounds the time and memory that compiling it takes.
     pub module_bytes: usize,
+    /// The part of one core that a tenant's plugins may use while other tenants generate, beyond
+    /// what its tokens earn. Stops a tenant that keeps sending loops.
+    pub tenant_cpu_share: f64,
+    /// The memory of all of one tenant's instances. Stops a crowd of plugins that each grow.
+    pub tenant_memory_bytes: usize,
+    /// How long compiling one plugin may compute, over all its threads.
+    pub compile_time: Duration,
+    /// The memory that compiling one plugin may take.
+    pub compile_memory_bytes: usize,
+    /// The plugins that are compiled at once. The others wait.
+    pub compilers: usize,
+    /// The keys and values that one plugin may store for one tenant. Stops it filling the disk.
+    pub storage_bytes: usize,
+    /// The body of an outbound request, and of its reply.
+    pub fetch_bytes: usize,
+    /// How long an outbound request may last, with its redirects and its reply's body.
+    pub fetch_time: Duration,
 }
 
 impl Default for Limits {
@@ -36,13 +53,21 @@ impl Default for Limits {
             memory_bytes: 256 * MIB,
             cpu_time: Duration::from_secs(5),
             wall_time: Duration::from_secs(3600),
-            instances: 1024,
+            instances: 4096,
             handles: 1024,
             generations: 128,
             call_bytes: 64 * MIB,
             log_bytes: 64 << 10,
             response_bytes: 256 * MIB,
             module_bytes: 64 * MIB,
+            tenant_cpu_share: 0.05,
+            tenant_memory_bytes: 4096 * MIB,
+            compile_time: Duration::from_secs(120),
+            compile_memory_bytes: 2048 * MIB,
+            compilers: 2,
+            storage_bytes: 16 * MIB,
+            fetch_bytes: 64 * MIB,
+            fetch_time: Duration::from_secs(120),
         }
     }
 }

@@ -1,14 +1,14 @@
 //! A loaded model, as plugins see it.
 
 use std::sync::Arc;
-use std::time::{Duration, Instant, SystemTime};
+use std::time::{Duration, SystemTime};
 
 use sconce_engine::Engine;
 use sconce_models::{ModelInfo, Tokenizer};
-use serde_json::json;
+use serde_json::{Value, json};
 
-use crate::Error;
 use crate::bindings::types::Segment;
+use crate::{Account, Error};
 
 /// A longer text is tokenized on another thread, so that it does not hold up other streams.
 const INLINE_TEXT_BYTES: usize = 2 << 10;
@@ -26,8 +26,7 @@ pub struct ServedModel {
     pub(crate) info: ModelInfo,
     pub(crate) tokenizer: Arc<Tokenizer>,
     pub(crate) engine: Engine,
-    /// The `describe` object.
-    pub(crate) description: String,
+    description: Value,
 }
 
 impl ServedModel {
@@ -46,8 +45,7 @@ impl ServedModel {
             "end_tokens": info.end_tokens,
             "chat_templates": info.chat_templates.keys().collect::<Vec<_>>(),
             "generation_config": info.generation_config,
-        })
-        .to_string();
+        });
         Self {
             info,
             tokenizer,
@@ -59,6 +57,22 @@ impl ServedModel {
     /// The name that requests use.
     pub fn name(&self) -> &str {
         &self.info.name
+    }
+
+    /// What the model's files say of it.
+    pub fn info(&self) -> &ModelInfo {
+        &self.info
+    }
+
+    /// The `describe` object, under the model's name or one of its aliases.
+    pub(crate) fn describe_as(&self, name: &str) -> String {
+        if name == self.name() {
+            return self.description.to_string();
+        }
+        let mut description = self.description.clone();
+        description["name"] = name.into();
+        description["alias_of"] = self.name().into();
+        description.to_string()
     }
 
     /// The engine that runs the model.
@@ -94,6 +108,7 @@ impl ServedModel {
     /// The tokens of a prompt, and the time that another thread spent on them.
     pub(crate) async fn tokenize(
         &self,
+        account: &Arc<Account>,
         prompt: Vec<Segment>,
     ) -> Result<(Vec<u32>, Duration), Error> {
         let (text_bytes, _) = measure(&prompt);
@@ -107,12 +122,8 @@ impl ServedModel {
             return Ok((encode(&self.tokenizer, &prompt)?, Duration::ZERO));
         }
         let tokenizer = self.tokenizer.clone();
-        tokio::task::spawn_blocking(move || {
-            let began = Instant::now();
-            Ok((encode(&tokenizer, &prompt)?, began.elapsed()))
-        })
-        .await
-        .map_err(|_| Error::interrupted())?
+        let (tokens, time) = account.offload(move || encode(&tokenizer, &prompt)).await?;
+        Ok((tokens?, time))
     }
 }
 

@@ -2,16 +2,19 @@
 
 use std::path::Path;
 use std::sync::Arc;
+use std::sync::atomic::AtomicUsize;
 
 use tokio::sync::Semaphore;
 use wasmtime::{Config, Engine, PoolingAllocationConfig, WasmBacktraceDetails};
 
+use crate::account::Pool;
+use crate::capability::outbound::Clients;
 use crate::instance::Ticker;
-use crate::plugin::CodeCache;
-use crate::{Limits, LoadError};
+use crate::plugin::{CodeCache, Compilers};
+use crate::{Account, KeyValue, Limits, LoadError};
 
 /// Instances kept for `fail`, so that a full sandbox can still word its refusals.
-const FAIL_INSTANCES: u32 = 16;
+const FAIL_INSTANCES: u32 = 32;
 
 /// The native stack that a guest may use. Host calls run on top of it, in as much again.
 const STACK_BYTES: usize = 1 << 20;
@@ -20,7 +23,7 @@ const STACK_BYTES: usize = 1 << 20;
 const MAX_CORE_INSTANCES: u32 = 128;
 const MAX_MEMORIES: u32 = 4;
 const MAX_TABLES: u32 = 4;
-const MAX_TABLE_ELEMENTS: usize = 1 << 16;
+pub(crate) const MAX_TABLE_ELEMENTS: usize = 1 << 16;
 
 /// All that a 32-bit memory can address.
 const MAX_MEMORY_BYTES: usize = 1 << 32;
@@ -31,38 +34,74 @@ pub struct Sandbox {
     pub(crate) limits: Limits,
     pub(crate) ticker: Ticker,
     pub(crate) cache: Option<CodeCache>,
-    pub(crate) slots: Arc<Semaphore>,
-    pub(crate) fail_slots: Arc<Semaphore>,
+    pub(crate) compilers: Compilers,
+    pub(crate) fail_slots: Semaphore,
+    pub(crate) key_value: Arc<dyn KeyValue>,
+    pub(crate) clients: Clients,
+    pool: Arc<Pool>,
+    /// Of every tenant, in any engine.
+    generations: Arc<AtomicUsize>,
 }
 
 impl Sandbox {
     /// Compiled code is kept under `cache_dir`, which only this user should be able to write.
-    pub fn new(limits: Limits, cache_dir: Option<&Path>) -> Result<Arc<Self>, LoadError> {
-        let engine = Engine::new(config().allocation_strategy(pool(&limits)))
+    /// To compile, the sandbox runs this program again: see [`run_compiler`](crate::run_compiler).
+    pub fn new(
+        limits: Limits,
+        cache_dir: Option<&Path>,
+        key_value: Arc<dyn KeyValue>,
+    ) -> Result<Arc<Self>, LoadError> {
+        let mut reservation = None;
+        let engine = Engine::new(engine_config(None).allocation_strategy(pool(&limits)))
             .or_else(|error| {
                 // The pool reserves terabytes of addresses, which some kernels and ulimits refuse.
                 let cause = error.root_cause();
                 tracing::warn!(%cause, "cannot reserve the instance pool; plugins start slower");
-                let mut config = config();
-                config.memory_reservation(limits.memory_bytes.min(MAX_MEMORY_BYTES) as u64);
-                Engine::new(config.memory_may_move(false))
+                reservation = Some(limits.memory_bytes.min(MAX_MEMORY_BYTES) as u64);
+                Engine::new(&engine_config(reservation))
             })
-            .map_err(|error| LoadError(format!("cannot start the sandbox: {error:#}")))?;
-        let ticker = Ticker::start(engine.clone())
-            .map_err(|error| LoadError(format!("cannot start the sandbox's clock: {error}")))?;
+            .map_err(|error| LoadError::new(format!("cannot start the sandbox: {error:#}")))?;
+        let ticker = Ticker::start(engine.clone()).map_err(|error| {
+            LoadError::new(format!("cannot start the sandbox's clock: {error}"))
+        })?;
         Ok(Arc::new(Self {
             cache: cache_dir.map(|folder| CodeCache::new(folder, &engine)),
-            slots: Arc::new(Semaphore::new(limits.instances as usize)),
-            fail_slots: Arc::new(Semaphore::new(FAIL_INSTANCES as usize)),
+            compilers: Compilers::new(&limits, reservation),
+            fail_slots: Semaphore::new(FAIL_INSTANCES as usize),
+            clients: Clients::default(),
+            pool: Arc::new(Pool::new(limits.instances as usize)),
+            generations: Arc::default(),
+            key_value,
             engine,
             limits,
             ticker,
         }))
     }
+
+    /// What plugins may use.
+    pub fn limits(&self) -> &Limits {
+        &self.limits
+    }
+
+    /// Opens an account. Keep one for each tenant, for as long as the tenant lasts.
+    pub fn account(&self) -> Arc<Account> {
+        let (pool, generations) = (self.pool.clone(), self.generations.clone());
+        Arc::new(Account::new(&self.limits, pool, generations))
+    }
+
+    /// The instance slots that requests hold now.
+    pub fn instances_reserved(&self) -> usize {
+        self.pool.reserved()
+    }
 }
 
-fn config() -> Config {
+/// The settings that compiled code depends on. `memory_reservation` is the address space for each
+/// memory, where there is not enough for the default.
+pub(crate) fn engine_config(memory_reservation: Option<u64>) -> Config {
     let mut config = Config::new();
+    if let Some(bytes) = memory_reservation {
+        config.memory_reservation(bytes).memory_may_move(false);
+    }
     config
         .epoch_interruption(true)
         .max_wasm_stack(STACK_BYTES)
@@ -76,9 +115,12 @@ fn pool(limits: &Limits) -> PoolingAllocationConfig {
     let mut pool = PoolingAllocationConfig::new();
     pool.total_component_instances(slots)
         .total_stacks(slots)
-        // Memories are the costly part and nearly every plugin has one. A plugin with more may
-        // find the pool full early, which is the same refusal as having no slot.
-        .total_memories(slots)
+        // Memories are the costly part, so an instance takes a slot for each that it has.
+        .total_memories(
+            limits
+                .instances
+                .saturating_add(FAIL_INSTANCES * MAX_MEMORIES),
+        )
         .total_tables(slots.saturating_mul(MAX_TABLES))
         .total_core_instances(slots.saturating_mul(MAX_CORE_INSTANCES))
         .max_core_instances_per_component(MAX_CORE_INSTANCES)

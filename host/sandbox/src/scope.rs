@@ -2,43 +2,64 @@
 
 use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
+use std::time::{Duration, Instant};
 
-use crate::{PluginSet, Sandbox, ServedModel};
+use parking_lot::Mutex;
+use sconce_engine::Owner;
+
+use crate::account::{MemoryLease, Reservation};
+use crate::{Account, Models, PluginSet, Sandbox, Tenancy, Usage, Watcher};
 
 /// One request's view of the server. It keeps the plugins and models that it began with.
 pub struct Scope {
     pub(crate) sandbox: Arc<Sandbox>,
     pub(crate) plugins: Arc<PluginSet>,
-    pub(crate) models: Arc<[Arc<ServedModel>]>,
-    pub(crate) tenant: String,
+    pub(crate) models: Models,
+    pub(crate) tenant: Arc<dyn Tenancy>,
+    pub(crate) owner: Owner,
+    pub(crate) watcher: Option<Box<dyn Watcher>>,
     pub(crate) request_id: String,
+    pub(crate) slots: Reservation,
     pub(crate) log_bytes: Allowance,
     pub(crate) formatted_bytes: Allowance,
-    pub(crate) prompt_tokens: Counter,
-    pub(crate) cached_tokens: Counter,
-    pub(crate) output_tokens: Counter,
+    /// What formatters returned waits in the host until the API plugin reads it.
+    pub(crate) formatted_memory: MemoryLease,
+    pub(crate) work: Mutex<Work>,
+}
+
+/// What the request's generations have done.
+#[derive(Clone, Default)]
+pub(crate) struct Work {
+    pub(crate) running: usize,
+    pub(crate) usage: Usage,
+    pub(crate) first_model: Option<String>,
+    pub(crate) first_queued: Option<Duration>,
+    pub(crate) first_token_at: Option<Instant>,
 }
 
 impl Scope {
-    /// `models` are those that the tenant may use, the default one first.
+    /// `plugins` and `models` are those that the tenant may use.
     pub fn new(
         sandbox: Arc<Sandbox>,
         plugins: Arc<PluginSet>,
-        models: Arc<[Arc<ServedModel>]>,
-        tenant: &str,
+        models: Models,
+        tenant: Arc<dyn Tenancy>,
         request_id: &str,
+        watcher: Option<Box<dyn Watcher>>,
     ) -> Arc<Self> {
         Arc::new(Self {
             log_bytes: Allowance(sandbox.limits.log_bytes.into()),
             formatted_bytes: Allowance(sandbox.limits.response_bytes.into()),
+            formatted_memory: MemoryLease::new(tenant.account()),
+            slots: Reservation::new(tenant.account().clone()),
+            owner: tenant.owner(),
+            request_id: request_id.to_owned(),
+            work: Mutex::default(),
             sandbox,
             plugins,
             models,
-            tenant: tenant.to_owned(),
-            request_id: request_id.to_owned(),
-            prompt_tokens: Counter::default(),
-            cached_tokens: Counter::default(),
-            output_tokens: Counter::default(),
+            tenant,
+            watcher,
         })
     }
 
@@ -51,6 +72,14 @@ impl Scope {
     pub fn request_id(&self) -> &str {
         &self.request_id
     }
+
+    pub(crate) fn tenant_name(&self) -> &str {
+        self.tenant.name()
+    }
+
+    pub(crate) fn account(&self) -> &Arc<Account> {
+        self.tenant.account()
+    }
 }
 
 /// A quantity that a request's instances use up together.
@@ -61,19 +90,5 @@ impl Allowance {
     pub(crate) fn take(&self, amount: usize) -> bool {
         let take = |left: usize| left.checked_sub(amount);
         self.0.fetch_update(Relaxed, Relaxed, take).is_ok()
-    }
-}
-
-/// Work that the host has counted, whatever a plugin reports.
-#[derive(Default)]
-pub(crate) struct Counter(AtomicUsize);
-
-impl Counter {
-    pub(crate) fn add(&self, amount: usize) {
-        self.0.fetch_add(amount, Relaxed);
-    }
-
-    pub(crate) fn get(&self) -> usize {
-        self.0.load(Relaxed)
     }
 }

@@ -12,20 +12,22 @@ use tokio::time::timeout;
 
 use body::Reader;
 pub use body::ResponseBody;
-pub(crate) use head::Head;
+pub(crate) use head::{Head, header_list, header_map};
 use outbox::Outbox;
 pub use outbox::SharedOutbox;
 pub use request::Request;
 
 use crate::bindings::handler;
-use crate::instance::{Instance, borrow};
-use crate::{Error, Route, Scope};
+use crate::instance::{Instance, Warden, borrow};
+use crate::{Error, Guard, RequestEnd, Route, Scope};
 
 /// How long `fail` has, with its wait for a slot, before the host words the error itself.
 const FAIL_TIME: Duration = Duration::from_secs(10);
 
 /// The status in the log when the client left before it was sent one.
 const CLIENT_GONE: u16 = 499;
+
+type Api = Instance<handler::Guest>;
 
 /// Has a route's plugin answer a request. Dropping the future or the body cancels all its work.
 pub async fn serve(
@@ -60,6 +62,7 @@ async fn respond(
 ) -> http::Response<ResponseBody> {
     let outbox = Outbox::new(scope.sandbox.limits.response_bytes);
     let reader = Reader::new(outbox.clone());
+    let is_own = route.api.is_own();
     let mut exchange = Exchange {
         scope,
         route,
@@ -75,10 +78,14 @@ async fn respond(
             () = exchange.run(request, refusal) => {}
         }
     });
-    reader.into_response().await
+    let mut response = reader.into_response().await;
+    if is_own {
+        head::confine(response.headers_mut());
+    }
+    response
 }
 
-/// However it is dropped, the response ends and the request is logged.
+/// However it is dropped, the response ends and the request is logged and reported.
 struct Exchange {
     scope: Arc<Scope>,
     route: Arc<Route>,
@@ -90,19 +97,13 @@ struct Exchange {
 
 impl Exchange {
     async fn run(&mut self, mut request: Request, refusal: Option<Error>) {
-        let error = match refusal {
-            Some(error) => error,
-            None => {
-                let limit = self.scope.sandbox.limits.wall_time;
-                match timeout(limit, self.handle(request.split_off_body())).await {
-                    Ok(Ok(())) => return,
-                    Ok(Err(error)) => error,
-                    Err(_) => {
-                        let message = format!("the request passed its time limit of {limit:?}");
-                        Error::new(504, "timeout", message)
-                    }
-                }
-            }
+        let outcome = match refusal {
+            Some(error) => Err(error),
+            None => self.handle(request.split_off_body()).await,
+        };
+        self.scope.slots.release();
+        let Err(error) = outcome else {
+            return;
         };
         self.error = Some(error.clone());
         if self.outbox.start_over() {
@@ -115,53 +116,108 @@ impl Exchange {
         self.error = Some(Error::new(CLIENT_GONE, "client_gone", "the client left"));
     }
 
+    /// Admits the request with the slots for one generation, and holds it to its time.
     async fn handle(&self, request: Request) -> Result<(), Error> {
-        let mut instance = Instance::start(&self.scope, &self.route.api).await?;
+        let (scope, api) = (&self.scope, &self.route.api);
+        scope.plugins.check_allowed(api)?;
+        scope
+            .slots
+            .promise(api.slots() + scope.plugins.generation_slots)?;
+        let warden = Warden::new(scope, api);
+        let work = scope
+            .account()
+            .throttle
+            .run(self.call_handle(&warden, request));
+        let limit = scope.sandbox.limits.wall_time;
+        tokio::select! {
+            biased;
+            error = scope.tenant.stopped() => Err(error),
+            outcome = timeout(limit, work) => outcome.unwrap_or_else(|_| {
+                warden.note(Guard::Timeout);
+                let message = format!("the request passed its time limit of {limit:?}");
+                Err(Error::new(504, "timeout", message))
+            }),
+        }
+    }
+
+    async fn call_handle(&self, warden: &Arc<Warden>, request: Request) -> Result<(), Error> {
+        let mut instance = Api::start_under(warden.clone()).await?;
         let (request, response) = (instance.keep(request)?, instance.keep(self.outbox.clone())?);
         let store = &mut instance.store;
         let call = instance
             .functions
             .call_handle(store, borrow(&request), borrow(&response));
-        instance.warden.run(call).await?;
-        self.end(instance)
+        warden.run(call).await?;
+        self.end(warden)
     }
 
     async fn fail(&self, request: Request, error: &Error) -> Result<(), Error> {
-        let slot = self.scope.sandbox.fail_slots.clone().acquire_owned().await;
-        let slot = slot.map_err(|_| Error::interrupted())?;
-        let mut instance = Instance::start_in(slot, &self.scope, &self.route.api).await?;
+        let account = self.scope.account();
+        let _tenants_share = account.fail_slots.acquire().await;
+        account.throttle.pay_off().await;
+        let _slot = self.scope.sandbox.fail_slots.acquire().await;
+        account.throttle.run(self.call_fail(request, error)).await
+    }
+
+    async fn call_fail(&self, request: Request, error: &Error) -> Result<(), Error> {
+        let warden = Warden::new(&self.scope, &self.route.api);
+        warden.hand_over(error);
+        let mut instance = Api::start_outside_pool(warden.clone()).await?;
         let (request, response) = (instance.keep(request)?, instance.keep(self.outbox.clone())?);
         let store = &mut instance.store;
         let call = instance
             .functions
             .call_fail(store, borrow(&request), error, borrow(&response));
-        instance.warden.run(call).await?;
-        self.end(instance)
+        warden.run(call).await?;
+        self.end(&warden)
     }
 
-    fn end(&self, instance: Instance<handler::Guest>) -> Result<(), Error> {
-        let ended = self.outbox.end().then_some(());
-        ended.ok_or_else(|| instance.warden.blame("it returned without a response"))
+    fn end(&self, warden: &Warden) -> Result<(), Error> {
+        if !self.outbox.end() {
+            return Err(warden.blame(Guard::Contract, "it returned without a response"));
+        }
+        warden.answered(self.status());
+        Ok(())
+    }
+
+    fn status(&self) -> u16 {
+        let sent = self.outbox.sent_status();
+        sent.map_or(CLIENT_GONE, |status| status.as_u16())
     }
 }
 
 impl Drop for Exchange {
     fn drop(&mut self) {
+        self.scope.slots.release();
         match &self.error {
             Some(error) => self.outbox.abort(error),
             None => self.outbox.abort(&Error::interrupted()),
         }
+        let work = self.scope.work.lock().clone();
+        let end = RequestEnd {
+            plugin: &self.route.api,
+            route: &self.route.pattern,
+            status: self.status(),
+            error: self.error.as_ref(),
+            model: work.first_model.as_deref(),
+            usage: work.usage,
+            queued: work.first_queued,
+            first_token: work.first_token_at.map(|at| at - self.began),
+            elapsed: self.began.elapsed(),
+        };
+        self.scope.tenant.request_ended(&end);
         // The route's pattern and the error's code, since a path or a message may quote a user.
         tracing::info!(
             id = self.scope.request_id(),
-            route = self.route.pattern,
-            plugin = self.route.api.plugin.name(),
-            status = self.outbox.sent_status().map(|status| status.as_u16()),
-            error = self.error.as_ref().map(|error| error.code.as_str()),
-            prompt_tokens = self.scope.prompt_tokens.get(),
-            cached_tokens = self.scope.cached_tokens.get(),
-            output_tokens = self.scope.output_tokens.get(),
-            ms = self.began.elapsed().as_millis() as u64,
+            tenant = self.scope.tenant_name(),
+            route = end.route,
+            plugin = end.plugin.name(),
+            status = end.status,
+            error = end.error.map(|error| error.code.as_str()),
+            prompt_tokens = end.usage.prompt_tokens,
+            cached_tokens = end.usage.cached_tokens,
+            output_tokens = end.usage.output_tokens,
+            ms = end.elapsed.as_millis() as u64,
             "request"
         );
     }

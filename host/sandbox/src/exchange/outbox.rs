@@ -9,10 +9,9 @@ use http::StatusCode;
 use parking_lot::{Mutex, MutexGuard};
 use tokio::sync::Notify;
 use tokio::time::Instant;
-use wasmtime::ensure;
 
 use super::Head;
-use crate::Error;
+use crate::{Error, Guard};
 
 /// A plugin's `write` waits while this much is unsent.
 const BUFFER_BYTES: usize = 64 << 10;
@@ -123,10 +122,10 @@ impl Outbox {
             return Ok(Err("the response has already ended".to_owned()));
         }
         let (total, limit) = (state.written_bytes + bytes.len(), self.max_bytes);
-        ensure!(
-            total <= limit,
-            "it passed the limit of {limit} bytes for a response"
-        );
+        if total > limit {
+            let cause = format!("it passed the limit of {limit} bytes for a response");
+            return Err(Guard::Response.stop(cause));
+        }
         state.written_bytes = total;
         state.append(bytes, last);
         wake_reader(state);
@@ -150,10 +149,11 @@ impl Outbox {
 }
 
 fn check_notice(bytes: &[u8]) -> wasmtime::Result<()> {
-    ensure!(
-        bytes.len() <= MAX_NOTICE_BYTES,
-        "it gave `keep-alive` or `on-abort` more than {MAX_NOTICE_BYTES} bytes"
-    );
+    if bytes.len() > MAX_NOTICE_BYTES {
+        return Err(Guard::Response.stop(format!(
+            "it gave `keep-alive` or `on-abort` more than {MAX_NOTICE_BYTES} bytes"
+        )));
+    }
     Ok(())
 }
 

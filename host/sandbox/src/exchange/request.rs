@@ -4,6 +4,8 @@ use bytes::Bytes;
 use http::request::Parts;
 use http::{HeaderMap, Method, Uri};
 
+use super::header_list;
+
 /// The headers in which clients send secrets.
 const CREDENTIALS: [&str; 6] = [
     "api-key",
@@ -13,6 +15,9 @@ const CREDENTIALS: [&str; 6] = [
     "x-api-key",
     "x-goog-api-key",
 ];
+
+/// The parameters in which they do, where a protocol allows a key in the URL.
+const CREDENTIAL_PARAMETERS: [&str; 4] = ["access_token", "api-key", "api_key", "key"];
 
 /// What the client sent, less its credentials.
 #[derive(Clone)]
@@ -55,16 +60,22 @@ impl Request {
         self.uri.path()
     }
 
-    pub(crate) fn query(&self) -> &str {
-        self.uri.query().unwrap_or_default()
+    pub(crate) fn query(&self) -> String {
+        let is_secret = |pair: &str| {
+            let (name, _) = pair.split_once('=').unwrap_or_default();
+            CREDENTIAL_PARAMETERS
+                .iter()
+                .any(|secret| name.eq_ignore_ascii_case(secret))
+        };
+        let pairs = self.uri.query().unwrap_or_default().split('&');
+        pairs
+            .filter(|pair| !is_secret(pair))
+            .collect::<Vec<_>>()
+            .join("&")
     }
 
     pub(crate) fn headers(&self) -> Vec<(String, String)> {
-        let text = |bytes| String::from_utf8_lossy(bytes).into_owned();
-        let headers = self.headers.iter();
-        headers
-            .map(|(name, value)| (name.to_string(), text(value.as_bytes())))
-            .collect()
+        header_list(&self.headers)
     }
 
     pub(crate) fn read(&mut self, most: usize) -> Vec<u8> {

@@ -8,7 +8,7 @@ use super::SharedTurn;
 use crate::bindings::filters;
 use crate::bindings::types::Delta;
 use crate::instance::{Instance, borrow};
-use crate::{Error, Scope, ServedModel};
+use crate::{Error, Guard, Plugin, Scope, ServedModel};
 
 /// The formatters that a turn concerns, in the order that deltas pass through them.
 #[derive(Default)]
@@ -16,10 +16,14 @@ pub(super) struct Filters(Vec<Filter>);
 
 impl Filters {
     /// Asks every formatter to begin, from last to first.
-    pub(super) async fn begin(scope: &Arc<Scope>, shared: &SharedTurn) -> Result<Self, Error> {
+    pub(super) async fn begin(
+        scope: &Arc<Scope>,
+        formatters: &[Arc<Plugin>],
+        shared: &SharedTurn,
+    ) -> Result<Self, Error> {
         let mut filters = Vec::new();
-        for formatter in scope.plugins.formatters.iter().rev() {
-            let mut instance = Instance::start(scope, formatter).await?;
+        for formatter in formatters.iter().rev() {
+            let mut instance = Instance::<filters::Guest>::start(scope, formatter).await?;
             let turn = instance.keep(shared.clone())?;
             let call = instance
                 .functions
@@ -99,18 +103,17 @@ impl Filter {
         for delta in &deltas {
             if let Delta::Marker(marker) = delta {
                 let known = self.model.token_bytes(marker.token);
-                known.map_err(|error| warden.blame(&error.message))?;
+                known.map_err(|error| warden.blame(Guard::Contract, &error.message))?;
             }
         }
         // The deltas wait in the host until the API plugin reads them, which it may never do.
-        if !warden
-            .scope
-            .formatted_bytes
-            .take(deltas.iter().map(size).sum())
-        {
-            let limit = warden.scope.sandbox.limits.response_bytes;
-            return Err(warden.blame(&format!("it passed the limit of {limit} bytes of output")));
+        let (scope, bytes) = (&warden.scope, deltas.iter().map(size).sum());
+        if !scope.formatted_bytes.take(bytes) {
+            let limit = scope.sandbox.limits.response_bytes;
+            let cause = format!("it passed the limit of {limit} bytes of output");
+            return Err(warden.blame(Guard::Response, &cause));
         }
+        scope.formatted_memory.grow(bytes)?;
         Ok(deltas)
     }
 }

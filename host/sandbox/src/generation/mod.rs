@@ -6,6 +6,8 @@ mod formatters;
 mod options;
 mod pipeline;
 mod samplers;
+mod seal;
+mod sequence;
 mod template;
 mod text;
 mod turn;
@@ -17,6 +19,7 @@ use tokio::sync::{mpsc, oneshot};
 use tokio::task::JoinSet;
 
 use pipeline::Pipeline;
+pub(crate) use pipeline::rehearse;
 pub use samplers::{PausedLogits, PlanDraft};
 pub(crate) use template::render;
 pub use turn::SharedTurn;
@@ -57,7 +60,8 @@ impl Generation {
         let (admit, admitted) = oneshot::channel();
         let (sender, batches) = mpsc::unbounded_channel();
         let mut task = JoinSet::new();
-        task.spawn(async move {
+        let account = scope.account().clone();
+        let work = async move {
             // A send fails only if the handle was dropped, which ends this task too.
             match Pipeline::begin(scope, model, input, &options).await {
                 Ok(pipeline) => {
@@ -66,7 +70,8 @@ impl Generation {
                 }
                 Err(error) => drop(admit.send(Err(error))),
             }
-        });
+        };
+        task.spawn(async move { account.throttle.run(work).await });
         admitted.await.map_err(|_| Error::interrupted())??;
         Ok(Self {
             batches,

@@ -1,20 +1,28 @@
 //! A generation's options, and those of them that the host reads.
 
 use sconce_engine::MAX_TOP_LOGPROBS;
+use serde::Deserialize;
 use serde_json::{Map, Value};
 
+use super::seal::Seal;
+use crate::account::MemoryLease;
+use crate::plugin::{PICK_OPTION, Pick};
 use crate::{Error, ServedModel};
 
 /// The JSON of all options together. A bias for every token of a large vocabulary fits.
 const MAX_OPTIONS_BYTES: usize = 4 << 20;
 
+/// The most memory that a byte of JSON takes once it is parsed.
+const PARSED_BYTES_PER_BYTE: usize = size_of::<Value>() / 2;
+
 /// Marks the keys that samplers and formatters pass to each other, which no client may set.
-const RESERVED_PREFIX: &str = "sconce:";
+pub(super) const RESERVED_PREFIX: &str = "sconce:";
 
 /// What the API plugin gave, with what other plugins have set since.
 pub(super) struct Options {
     values: Map<String, Value>,
     bytes: usize,
+    memory: MemoryLease,
 }
 
 /// The options that the host acts on.
@@ -28,8 +36,9 @@ pub(super) struct HostOptions {
 }
 
 impl Options {
-    pub(super) fn parse(json: &str) -> Result<Self, Error> {
+    pub(super) fn parse(json: &str, memory: MemoryLease) -> Result<Self, Error> {
         check_size(json.len())?;
+        memory.grow(json.len() * PARSED_BYTES_PER_BYTE)?;
         let mut values: Map<String, Value> = match json {
             "" => Map::new(),
             json => serde_json::from_str(json).map_err(|error| {
@@ -38,18 +47,43 @@ impl Options {
         };
         values.retain(|key, _| !key.starts_with(RESERVED_PREFIX));
         let bytes = json.len();
-        Ok(Self { values, bytes })
+        Ok(Self {
+            values,
+            bytes,
+            memory,
+        })
+    }
+
+    /// The plugins that the request picks.
+    pub(super) fn pick(&self) -> Result<Pick, Error> {
+        let expected = "an object with any of `template` (a name), `samplers` and `formatters` \
+                        (lists of names)";
+        let pick = |value: &Value| Pick::deserialize(value).ok().filter(|_| value.is_object());
+        Ok(self.read(PICK_OPTION, expected, pick)?.unwrap_or_default())
+    }
+
+    pub(super) fn check(&self, seal: &Seal) -> Result<(), Error> {
+        let mut values = self.values.iter();
+        values.try_for_each(|(key, value)| seal.check_option(key, value))
     }
 
     pub(super) fn to_json(&self) -> String {
         serde_json::to_string(&self.values).expect("JSON values always serialize")
     }
 
-    pub(super) fn set(&mut self, key: String, json: &str) -> Result<(), Error> {
+    pub(super) fn set(
+        &mut self,
+        key: String,
+        json: &str,
+        seal: Option<&Seal>,
+    ) -> Result<(), Error> {
         let bytes = self.bytes + key.len() + json.len();
         check_size(bytes)?;
+        self.memory
+            .grow((bytes - self.bytes) * PARSED_BYTES_PER_BYTE)?;
         let value = serde_json::from_str(json)
             .map_err(|error| Error::invalid(format!("an option must be JSON: {error}")))?;
+        seal.map_or(Ok(()), |seal| seal.check_option(&key, &value))?;
         self.values.insert(key, value);
         self.bytes = bytes;
         Ok(())

@@ -12,10 +12,15 @@ use serde_json::json;
 use super::formatters::Filters;
 use super::options::Options;
 use super::samplers::Policies;
+use super::seal::Seal;
+use super::sequence::Sequence;
 use super::text::{Speller, StopGate};
 use super::turn::Turn;
 use super::{Batch, Input, SharedTurn, render};
+use crate::account::MemoryLease;
 use crate::bindings::inference::{Candidate, Event, Score, Summary};
+use crate::bindings::types::Segment;
+use crate::plugin::Chain;
 use crate::{Error, Scope, ServedModel};
 
 /// The most events to gather before the API plugin, and other requests, get a turn.
@@ -33,20 +38,22 @@ enum Ending {
 pub(super) struct Pipeline {
     scope: Arc<Scope>,
     turn: SharedTurn,
-    sequence: sconce_engine::Generation,
+    sequence: Sequence,
     policies: Policies,
     speller: Speller,
     filters: Filters,
     stops: StopGate,
     events: Vec<Event>,
     progress: Progress,
+    /// A tenant's own formatter could dawdle while the engine runs ahead, and then stop.
+    has_own_formatter: bool,
+    _memory: MemoryLease,
 }
 
 /// What goes into the summary.
 #[derive(Default)]
 struct Progress {
     cached_tokens: usize,
-    output_tokens: usize,
     queued: Duration,
     started_at: Option<Instant>,
     first_token_at: Option<Instant>,
@@ -59,33 +66,45 @@ impl Pipeline {
         input: Input,
         options: &str,
     ) -> Result<Self, Error> {
-        let options = Options::parse(options)?;
-        let is_chat = matches!(input, Input::Chat(_));
-        let (segments, tools) = match input {
-            Input::Chat(chat) => (render(&scope, &model, &chat).await?, chat.tools),
-            Input::Prompt(segments) => (segments, Vec::new()),
+        let options = Options::parse(options, MemoryLease::new(scope.account()))?;
+        let chain = scope.plugins.chain(model.name(), &options.pick()?)?;
+        let seal = Seal::of(&chain);
+        options.check(&seal)?;
+        let (segments, tools, formatters) = match input {
+            Input::Chat(chat) => {
+                let segments = render(&scope, &model, &chain.templates, &chat).await?;
+                (segments, chat.tools, Some(&chain.formatters[..]))
+            }
+            Input::Prompt(segments) => {
+                seal.forbid("a raw completion")?;
+                (segments, Vec::new(), None)
+            }
         };
+        let is_chat = formatters.is_some();
         model.check_could_fit(&segments)?;
-        let (prompt, _) = model.tokenize(segments).await?;
-        let turn = Turn::new(model.clone(), tools, prompt, options);
+        let (prompt, _) = model.tokenize(scope.account(), segments).await?;
+        let memory = MemoryLease::new(scope.account());
+        let tool_bytes = tools.iter().map(|tool| size_of::<String>() + tool.len());
+        memory.grow(size_of_val(&prompt[..]) + tool_bytes.sum::<usize>())?;
+        let turn = Turn::new(model.clone(), tools, prompt, options, seal);
 
-        let filters = if is_chat {
-            Filters::begin(&scope, &turn).await?
-        } else {
-            Filters::default()
-        };
-        let (plan, policies) = Policies::begin(&scope, &turn).await?;
+        let filters = Filters::begin(&scope, formatters.unwrap_or_default(), &turn).await?;
+        let (plan, policies) = Policies::begin(&scope, &chain.samplers, &turn).await?;
         let options = turn.settle()?;
         let stops = StopGate::new(options.stop_strings)?;
-        let sequence = model.engine.submit(sconce_engine::Request {
-            prompt: turn.prompt.clone(),
-            max_tokens: options.max_tokens,
-            stop_tokens: options.stop_tokens,
-            plan,
-            logprobs: options.logprobs,
-            prompt_logprobs: options.prompt_logprobs,
-            owner: sconce_engine::Owner::named(&scope.tenant),
-        })?;
+        let sequence = Sequence::submit(
+            &scope,
+            &model,
+            sconce_engine::Request {
+                prompt: turn.prompt.clone(),
+                max_tokens: options.max_tokens,
+                stop_tokens: options.stop_tokens,
+                plan,
+                logprobs: options.logprobs,
+                prompt_logprobs: options.prompt_logprobs,
+                owner: scope.owner.clone(),
+            },
+        )?;
         Ok(Self {
             // A reply is a text of its own, but a completion goes on from its prompt.
             speller: Speller::new(is_chat && model.tokenizer.strips_leading_space()),
@@ -97,6 +116,8 @@ impl Pipeline {
             stops,
             events: Vec::new(),
             progress: Progress::default(),
+            has_own_formatter: chain.formatters.iter().any(|plugin| plugin.is_own()),
+            _memory: memory,
         })
     }
 
@@ -123,7 +144,7 @@ impl Pipeline {
             if let Some(reason) = self.turn.stop_reason() {
                 return Ok(Ending::Reason(reason.to_owned()));
             }
-            let ready = self.sequence.try_next();
+            let ready = self.sequence.try_next()?;
             steps += 1;
             // A policy may take its time, and the tokens before it should not wait for that.
             let may_wait = matches!(ready, None | Some(EngineEvent::Adjust(_)));
@@ -136,7 +157,7 @@ impl Pipeline {
             }
             let event = match ready {
                 Some(event) => event,
-                None => self.sequence.next().await.ok_or_else(Error::interrupted)?,
+                None => self.sequence.next().await?,
             };
             if let Some(ending) = self.step(event).await? {
                 return Ok(ending);
@@ -150,8 +171,6 @@ impl Pipeline {
                 cached_tokens,
                 queued,
             } => {
-                self.scope.prompt_tokens.add(self.turn.prompt.len());
-                self.scope.cached_tokens.add(cached_tokens);
                 self.progress.cached_tokens = cached_tokens;
                 self.progress.queued = queued;
                 self.progress.started_at = Some(Instant::now());
@@ -159,7 +178,9 @@ impl Pipeline {
             EngineEvent::PromptScore(score) => self.push_score(score),
             EngineEvent::Adjust(pause) => self.policies.adjust(&self.turn, pause).await?,
             EngineEvent::Token { token, score } => {
-                self.count_output(1);
+                self.progress
+                    .first_token_at
+                    .get_or_insert_with(Instant::now);
                 if let Some(score) = score {
                     self.push_score(score);
                 }
@@ -170,11 +191,10 @@ impl Pipeline {
                     .push(deltas, &mut self.events)
                     .map(Ending::StopString));
             }
-            EngineEvent::Finished {
-                reason,
-                output_tokens,
-            } => {
-                self.count_output(output_tokens.saturating_sub(self.progress.output_tokens));
+            EngineEvent::Finished { reason, .. } => {
+                self.progress
+                    .first_token_at
+                    .get_or_insert_with(Instant::now);
                 let reason = match reason {
                     Finish::End => "end",
                     Finish::Length => "length",
@@ -188,14 +208,6 @@ impl Pipeline {
             }
         }
         Ok(None)
-    }
-
-    fn count_output(&mut self, tokens: usize) {
-        self.progress
-            .first_token_at
-            .get_or_insert_with(Instant::now);
-        self.progress.output_tokens += tokens;
-        self.scope.output_tokens.add(tokens);
     }
 
     fn push_score(&mut self, score: sconce_engine::Score) {
@@ -226,14 +238,35 @@ impl Pipeline {
                 None => self.stops.flush(&mut self.events),
             }
         }
-        let summary = self.progress.summary(ending, self.turn.prompt.len());
+        if !self.has_own_formatter {
+            self.sequence.excuse_unread();
+        }
+        let output_tokens = self.sequence.output_tokens();
+        let summary = self
+            .progress
+            .summary(ending, self.turn.prompt.len(), output_tokens);
         self.events.push(Event::Finished(summary));
         Ok(())
     }
 }
 
+/// Has a chain's formatters and samplers begin a turn that never reaches the engine.
+pub(crate) async fn rehearse(
+    scope: &Arc<Scope>,
+    model: &Arc<ServedModel>,
+    chain: &Chain,
+) -> Result<(), Error> {
+    let options = Options::parse("", MemoryLease::new(scope.account()))?;
+    let hello = vec![Segment::Text("Hello".to_owned())];
+    let (prompt, _) = model.tokenize(scope.account(), hello).await?;
+    let turn = Turn::new(model.clone(), Vec::new(), prompt, options, Seal::of(chain));
+    Filters::begin(scope, &chain.formatters, &turn).await?;
+    Policies::begin(scope, &chain.samplers, &turn).await?;
+    Ok(())
+}
+
 impl Progress {
-    fn summary(&self, ending: Ending, prompt_tokens: usize) -> Summary {
+    fn summary(&self, ending: Ending, prompt_tokens: usize, output_tokens: u64) -> Summary {
         let now = Instant::now();
         let first_token_at = self.first_token_at.unwrap_or(now);
         let started_at = self.started_at.unwrap_or(first_token_at);
@@ -254,7 +287,7 @@ impl Progress {
             reason,
             prompt_tokens: prompt_tokens as u32,
             cached_tokens: self.cached_tokens as u32,
-            output_tokens: self.output_tokens as u32,
+            output_tokens: output_tokens as u32,
             extra: extra.to_string(),
         }
     }

@@ -8,11 +8,7 @@ use wasmtime::component::{Resource, ResourceAny};
 use super::SharedTurn;
 use crate::bindings::policies;
 use crate::instance::{Instance, borrow};
-use crate::{Error, Scope};
-
-/// How many biases a plan may hold for each token of the vocabulary. The engine keeps them for
-/// the whole generation and applies them at every step.
-const MAX_BIASES_PER_TOKEN: usize = 4;
+use crate::{Error, Guard, Plugin, Scope};
 
 /// What a `logits` handle holds.
 pub type PausedLogits = Box<Pause>;
@@ -21,7 +17,6 @@ pub type PausedLogits = Box<Pause>;
 pub struct PlanDraft {
     plan: Plan,
     vocab_size: usize,
-    biases: usize,
     /// The id that this sampler's policy will have, if it returns one.
     policy: usize,
     has_step: bool,
@@ -29,19 +24,7 @@ pub struct PlanDraft {
 
 impl PlanDraft {
     pub(crate) fn push(&mut self, stage: Stage) -> Result<(), Error> {
-        let biases = match &stage {
-            Stage::Bias(biases) => self.biases + biases.len(),
-            _ => self.biases,
-        };
-        let limit = self.vocab_size * MAX_BIASES_PER_TOKEN;
-        if biases > limit {
-            return Err(Error::invalid(format!(
-                "a plan may hold at most {limit} biases"
-            )));
-        }
-        self.plan.push(stage, self.vocab_size)?;
-        self.biases = biases;
-        Ok(())
+        Ok(self.plan.push(stage, self.vocab_size)?)
     }
 
     pub(crate) fn step_by_step(&mut self) -> Result<(), Error> {
@@ -73,20 +56,20 @@ impl Policies {
     /// Asks every sampler to begin. Those that only wrote stages are dropped here.
     pub(super) async fn begin(
         scope: &Arc<Scope>,
-        turn: &SharedTurn,
+        samplers: &[Arc<Plugin>],
+        shared: &SharedTurn,
     ) -> Result<(Plan, Self), Error> {
         let mut policies = Vec::new();
         let mut draft = PlanDraft {
             plan: Plan::default(),
-            vocab_size: turn.model.tokenizer.vocab_size(),
-            biases: 0,
+            vocab_size: shared.model.tokenizer.vocab_size(),
             policy: 0,
             has_step: false,
         };
-        for sampler in &scope.plugins.samplers {
+        for sampler in samplers {
             (draft.policy, draft.has_step) = (policies.len(), false);
-            let mut instance = Instance::start(scope, sampler).await?;
-            let (turn, plan) = (instance.keep(turn.clone())?, instance.keep(draft)?);
+            let mut instance = Instance::<policies::Guest>::start(scope, sampler).await?;
+            let (turn, plan) = (instance.keep(shared.clone())?, instance.keep(draft)?);
             let store = &mut instance.store;
             let call = instance
                 .functions
@@ -95,6 +78,11 @@ impl Policies {
             draft = instance.take(plan)?;
             match policy {
                 Some(policy) => {
+                    if sampler.is_own() {
+                        let what = format!("the step-by-step sampler `{}`", sampler.name());
+                        let allowed = shared.seal.forbid(&what);
+                        allowed.inspect_err(|error| instance.warden.hand_over(error))?;
+                    }
                     if !draft.has_step {
                         draft.step_by_step()?;
                     }
@@ -106,7 +94,7 @@ impl Policies {
                 }
                 None if draft.has_step => {
                     let cause = "it called `step-by-step` but returned no policy";
-                    return Err(instance.warden.blame(cause));
+                    return Err(instance.warden.blame(Guard::Contract, cause));
                 }
                 None => {}
             }

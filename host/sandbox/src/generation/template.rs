@@ -2,15 +2,17 @@
 
 use std::sync::Arc;
 
+use crate::bindings::renderer;
 use crate::bindings::types::{Conversation, Part, Segment};
 use crate::instance::{Instance, borrow};
 use crate::model::unknown_media;
-use crate::{Error, Scope, ServedModel};
+use crate::{Error, Guard, Plugin, Scope, ServedModel};
 
 /// Asks each template in turn, until one serves the model.
 pub(crate) async fn render(
     scope: &Arc<Scope>,
     model: &Arc<ServedModel>,
+    templates: &[Arc<Plugin>],
     conversation: &Conversation,
 ) -> Result<Vec<Segment>, Error> {
     for part in conversation
@@ -22,15 +24,15 @@ pub(crate) async fn render(
             return Err(unknown_media(*media));
         }
     }
-    for template in &scope.plugins.templates {
-        let mut instance = Instance::start(scope, template).await?;
+    for template in templates {
+        let mut instance = Instance::<renderer::Guest>::start(scope, template).await?;
         let handle = instance.keep(model.clone())?;
         let (store, warden) = (&mut instance.store, &instance.warden);
         let call = instance
             .functions
             .call_render(store, borrow(&handle), conversation);
         if let Some(prompt) = warden.run_fallible(call).await? {
-            check(model, &prompt).map_err(|error| warden.blame(&error.message))?;
+            check(model, &prompt).map_err(|error| warden.blame(Guard::Contract, &error.message))?;
             return Ok(prompt);
         }
     }

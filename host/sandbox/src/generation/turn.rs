@@ -5,7 +5,8 @@ use std::sync::{Arc, OnceLock};
 use parking_lot::Mutex;
 
 use super::options::{HostOptions, Options};
-use crate::{Error, ServedModel};
+use super::seal::Seal;
+use crate::{Error, Guard, ServedModel};
 
 const MAX_REASON_BYTES: usize = 256;
 
@@ -17,6 +18,7 @@ pub struct Turn {
     pub(crate) model: Arc<ServedModel>,
     pub(crate) tools: Vec<String>,
     pub(crate) prompt: Vec<u32>,
+    pub(super) seal: Seal,
     settings: Mutex<Settings>,
     stop_reason: OnceLock<String>,
 }
@@ -32,12 +34,14 @@ impl Turn {
         tools: Vec<String>,
         prompt: Vec<u32>,
         options: Options,
+        seal: Seal,
     ) -> SharedTurn {
         let settled = false;
         Arc::new(Self {
             model,
             tools,
             prompt,
+            seal,
             settings: Mutex::new(Settings { options, settled }),
             stop_reason: OnceLock::new(),
         })
@@ -47,12 +51,15 @@ impl Turn {
         self.settings.lock().options.to_json()
     }
 
-    pub(crate) fn set_option(&self, key: String, value: &str) -> Result<(), Error> {
+    /// A tenant's own plugin may set no more than a client may, where a plugin is required.
+    pub(crate) fn set_option(&self, key: String, value: &str, is_own: bool) -> Result<(), Error> {
         let mut settings = self.settings.lock();
         if settings.settled {
             return Err(Error::invalid("options can be set only in `begin`"));
         }
-        settings.options.set(key, value)
+        settings
+            .options
+            .set(key, value, is_own.then_some(&self.seal))
     }
 
     /// Ends the time for setting options, and returns those that the host reads.
@@ -64,10 +71,10 @@ impl Turn {
 
     /// The first reason given holds.
     pub(crate) fn stop(&self, reason: String) -> wasmtime::Result<()> {
-        wasmtime::ensure!(
-            reason.len() <= MAX_REASON_BYTES,
-            "its reason for stopping is over {MAX_REASON_BYTES} bytes"
-        );
+        if reason.len() > MAX_REASON_BYTES {
+            let cause = format!("its reason for stopping is over {MAX_REASON_BYTES} bytes");
+            return Err(Guard::Contract.stop(cause));
+        }
         self.stop_reason.get_or_init(|| reason);
         Ok(())
     }

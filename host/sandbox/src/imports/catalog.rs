@@ -19,7 +19,8 @@ impl Host for Guest {}
 
 impl HostModel for Guest {
     fn describe(&mut self, model: Model) -> Result<String> {
-        Ok(self.table.get(&model)?.description.clone())
+        let model = self.table.get(&model)?;
+        Ok(model.describe_as(model.name()))
     }
 
     fn chat_template(&mut self, model: Model, name: Option<String>) -> Result<Option<String>> {
@@ -34,10 +35,14 @@ impl HostModel for Guest {
 
     async fn tokenize(&mut self, model: Model, prompt: Vec<Segment>) -> Fallible<Vec<u32>> {
         let model = self.table.get(&model)?.clone();
-        Ok(model.tokenize(prompt).await.map(|(tokens, time)| {
-            self.meter.charge(time);
-            tokens
-        }))
+        let account = self.scope().account().clone();
+        Ok(model
+            .tokenize(&account, prompt)
+            .await
+            .map(|(tokens, time)| {
+                self.warden.meter.charge(time);
+                tokens
+            }))
     }
 
     fn detokenize(&mut self, model: Model, tokens: Vec<u32>) -> Fallible<String> {

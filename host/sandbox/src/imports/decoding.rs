@@ -5,11 +5,11 @@ use wasmtime::Result;
 use wasmtime::component::Resource;
 
 use super::Fallible;
-use crate::Error;
 use crate::bindings::decoding::{Host, HostLogits, HostPlan, HostTurn};
 use crate::generation::{PausedLogits, PlanDraft, SharedTurn};
 use crate::instance::Guest;
 use crate::model::SharedModel;
+use crate::{Error, Guard};
 
 type Turn = Resource<SharedTurn>;
 type Plan = Resource<PlanDraft>;
@@ -28,7 +28,8 @@ impl HostTurn for Guest {
     }
 
     fn set_option(&mut self, turn: Turn, key: String, value: String) -> Fallible<()> {
-        Ok(self.table.get(&turn)?.set_option(key, &value))
+        let is_own = self.plugin().is_own();
+        self.hand_over(self.table.get(&turn)?.set_option(key, &value, is_own))
     }
 
     fn tools(&mut self, turn: Turn) -> Result<Vec<String>> {
@@ -56,7 +57,14 @@ impl HostTurn for Guest {
 
 impl Guest {
     fn push_stage(&mut self, plan: &Plan, stage: Stage) -> Fallible<()> {
-        Ok(self.table.get_mut(plan)?.push(stage))
+        let pushed = self.table.get_mut(plan)?.push(stage);
+        self.checked(pushed)
+    }
+
+    /// The engine refuses only bad tokens and values, which are counted against the plugin.
+    fn checked<T>(&self, outcome: Result<T, impl Into<Error>>) -> Fallible<T> {
+        let outcome = outcome.inspect_err(|_| self.warden.note(Guard::Contract));
+        Ok(outcome.map_err(Into::into))
     }
 }
 
@@ -121,8 +129,8 @@ impl HostLogits for Guest {
     }
 
     fn get(&mut self, logits: Logits, tokens: Vec<u32>) -> Fallible<Vec<f32>> {
-        let logits = self.table.get_mut(&logits)?.logits();
-        Ok(logits.get(&tokens).map_err(Error::from))
+        let outcome = self.table.get_mut(&logits)?.logits().get(&tokens);
+        self.checked(outcome)
     }
 
     fn all(&mut self, logits: Logits) -> Result<Vec<f32>> {
@@ -134,13 +142,13 @@ impl HostLogits for Guest {
     }
 
     fn bias(&mut self, logits: Logits, biases: Vec<(u32, f32)>) -> Fallible<()> {
-        let logits = self.table.get_mut(&logits)?.logits();
-        Ok(logits.bias(&biases).map_err(Error::from))
+        let outcome = self.table.get_mut(&logits)?.logits().bias(&biases);
+        self.checked(outcome)
     }
 
     fn keep(&mut self, logits: Logits, tokens: Vec<u32>) -> Fallible<()> {
-        let logits = self.table.get_mut(&logits)?.logits();
-        Ok(logits.keep(&tokens).map_err(Error::from))
+        let outcome = self.table.get_mut(&logits)?.logits().keep(&tokens);
+        self.checked(outcome)
     }
 
     fn random(&mut self, logits: Logits) -> Result<f64> {

@@ -9,6 +9,8 @@ use super::Fallible;
 use crate::bindings::http::{Host, HostRequest, HostResponse};
 use crate::exchange::{Head, Request, SharedOutbox};
 use crate::instance::Guest;
+use crate::plugin::below;
+use crate::{Error, Guard};
 
 type Response = Resource<SharedOutbox>;
 
@@ -20,16 +22,18 @@ impl HostRequest for Guest {
     }
 
     fn mount(&mut self, _: Resource<Request>) -> Result<String> {
-        // Every plugin is at the root.
-        Ok(String::new())
+        Ok(self.plugin().mount().to_owned())
     }
 
     fn path(&mut self, request: Resource<Request>) -> Result<String> {
-        Ok(self.table.get(&request)?.path().to_owned())
+        let path = self.table.get(&request)?.path();
+        Ok(below(self.plugin().mount(), path)
+            .unwrap_or(path)
+            .to_owned())
     }
 
     fn query(&mut self, request: Resource<Request>) -> Result<String> {
-        Ok(self.table.get(&request)?.query().to_owned())
+        Ok(self.table.get(&request)?.query())
     }
 
     fn headers(&mut self, request: Resource<Request>) -> Result<Vec<(String, String)>> {
@@ -54,7 +58,9 @@ impl HostResponse for Guest {
         headers: Vec<(String, String)>,
     ) -> Fallible<()> {
         let outbox = self.table.get(&response)?;
-        let started = Head::new(status, &headers).and_then(|head| outbox.start(head));
+        let head = Head::new(status, &headers, self.plugin().is_own());
+        let head = head.inspect_err(|_| self.warden.note(Guard::Contract));
+        let started = head.and_then(|head| outbox.start(head));
         Ok(started.map_err(|fault| self.broke_contract(&fault)))
     }
 
@@ -87,7 +93,7 @@ impl HostResponse for Guest {
 }
 
 impl Guest {
-    fn broke_contract(&self, fault: &str) -> crate::Error {
-        crate::Error::plugin_failed(self.plugin.name(), fault)
+    fn broke_contract(&self, fault: &str) -> Error {
+        Error::plugin_failed(self.plugin().name(), Guard::Contract, fault)
     }
 }

@@ -7,12 +7,13 @@ use wasmtime::Result;
 use wasmtime::component::Resource;
 
 use super::Fallible;
-use crate::Error;
 use crate::bindings::inference::{Event, Host, HostGeneration};
 use crate::bindings::types::{Conversation, Segment};
 use crate::generation::{self, Generation, Input};
 use crate::instance::Guest;
 use crate::model::SharedModel;
+use crate::plugin::Pick;
+use crate::{Error, Guard};
 
 /// How much of an unknown name an error repeats.
 const MAX_QUOTED_CHARS: usize = 200;
@@ -21,36 +22,42 @@ type Model = Resource<SharedModel>;
 
 impl Host for Guest {
     fn models(&mut self) -> Result<Vec<String>> {
-        let models = self.scope.models.iter();
-        Ok(models.map(|model| model.description.clone()).collect())
+        Ok(self.scope().models.descriptions())
     }
 
     fn open(&mut self, name: Option<String>) -> Fallible<Model> {
-        let models = &self.scope.models;
-        let wanted = |model: &&SharedModel| name.as_ref().is_none_or(|name| name == model.name());
-        if let Some(model) = models.iter().find(wanted) {
-            return Ok(Ok(self.table.push(model.clone())?));
-        }
-        let name: String = name
-            .unwrap_or_default()
-            .chars()
-            .take(MAX_QUOTED_CHARS)
-            .collect();
-        let served: Vec<_> = models.iter().map(|model| model.name()).collect();
-        let message = format!(
-            "there is no model named `{name}`; this server has: {}",
-            served.join(", ")
-        );
-        Ok(Err(Error::new(404, "model_not_found", message)))
+        let models = &self.scope().models;
+        let found = match &name {
+            Some(name) => models.find(name),
+            None => models.iter().next(),
+        };
+        let found = found.cloned().ok_or_else(|| {
+            let served = models.names().collect::<Vec<_>>().join(", ");
+            let name: String = name
+                .unwrap_or_default()
+                .chars()
+                .take(MAX_QUOTED_CHARS)
+                .collect();
+            let message = match served.as_str() {
+                "" => "no model is loaded that this tenant may use".to_owned(),
+                _ => format!("there is no model named `{name}`; this server has: {served}"),
+            };
+            Error::new(404, "model_not_found", message)
+        });
+        self.hand_over_handle(found)
     }
 
     async fn render(&mut self, model: Model, conversation: Conversation) -> Fallible<Vec<Segment>> {
-        let (scope, model) = (self.scope.clone(), self.table.get(&model)?.clone());
+        let (scope, model) = (self.scope().clone(), self.table.get(&model)?.clone());
         // In a task of its own, the template's time is not counted as this plugin's.
         let mut task = JoinSet::new();
-        task.spawn(async move { generation::render(&scope, &model, &conversation).await });
+        task.spawn(async move {
+            let chain = scope.plugins.chain(model.name(), &Pick::default())?;
+            let render = generation::render(&scope, &model, &chain.templates, &conversation);
+            scope.account().throttle.run(render).await
+        });
         let rendered = task.join_next().await.and_then(|joined| joined.ok());
-        Ok(rendered.unwrap_or_else(|| Err(Error::interrupted())))
+        self.hand_over(rendered.unwrap_or_else(|| Err(Error::interrupted())))
     }
 
     async fn chat(
@@ -95,29 +102,27 @@ impl Guest {
         input: Input,
         options: String,
     ) -> Fallible<Resource<Generation>> {
-        let limit = self.scope.sandbox.limits.generations;
+        let limit = self.scope().sandbox.limits.generations;
         if self.generations >= limit {
+            self.warden.note(Guard::Generations);
             return Ok(Err(Error::invalid(format!(
                 "a request may run at most {limit} generations at once"
             ))));
         }
         let model = self.table.get(&model)?.clone();
-        match Generation::start(self.scope.clone(), model, input, options).await {
-            Ok(generation) => {
-                self.generations += 1;
-                Ok(Ok(self.table.push(generation)?))
-            }
-            Err(error) => Ok(Err(error)),
-        }
+        let started = Generation::start(self.scope().clone(), model, input, options).await;
+        self.generations += usize::from(started.is_ok());
+        self.hand_over_handle(started)
     }
 }
 
 impl HostGeneration for Guest {
     async fn next(&mut self, generation: Resource<Generation>) -> Fallible<Vec<Event>> {
         let events = self.table.get_mut(&generation)?.next().await;
-        self.meter
+        self.warden
+            .meter
             .credit_tokens(events.as_ref().map_or(0, Vec::len));
-        Ok(events)
+        self.hand_over(events)
     }
 
     fn drop(&mut self, generation: Resource<Generation>) -> Result<()> {

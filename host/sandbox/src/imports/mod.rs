@@ -4,11 +4,15 @@
 mod catalog;
 mod context;
 mod decoding;
+mod files;
 mod http;
 mod inference;
+mod key_value;
+mod outbound;
+mod wasi;
 
 use wasmtime::Engine;
-use wasmtime::component::{HasSelf, Linker};
+use wasmtime::component::{HasSelf, Linker, Resource};
 
 use crate::instance::Guest;
 use crate::{Error, Kind, bindings};
@@ -18,14 +22,35 @@ type Fallible<T> = wasmtime::Result<Result<T, Error>>;
 
 impl bindings::types::Host for Guest {}
 
+impl Guest {
+    /// Returns an outcome to the plugin, and lets the warden see any error in it.
+    fn hand_over<T>(&self, outcome: Result<T, Error>) -> Fallible<T> {
+        Ok(outcome.inspect_err(|error| self.warden.hand_over(error)))
+    }
+
+    /// As [`Guest::hand_over`], for a value that the plugin gets a handle to.
+    fn hand_over_handle<T: Send + 'static>(
+        &mut self,
+        outcome: Result<T, Error>,
+    ) -> Fallible<Resource<T>> {
+        match outcome {
+            Ok(value) => Ok(Ok(self.table.push(value)?)),
+            Err(error) => self.hand_over(Err(error)),
+        }
+    }
+}
+
 /// A linker with the imports of one world, and no others.
 pub(crate) fn linker(engine: &Engine, kind: Kind) -> wasmtime::Result<Linker<Guest>> {
     type Data = HasSelf<Guest>;
     let mut linker = Linker::new(engine);
-    wasmtime_wasi::p2::add_to_linker_async(&mut linker)?;
+    wasi::add_to_linker(&mut linker)?;
     bindings::types::add_to_linker::<_, Data>(&mut linker, |guest| guest)?;
     bindings::context::add_to_linker::<_, Data>(&mut linker, |guest| guest)?;
     bindings::catalog::add_to_linker::<_, Data>(&mut linker, |guest| guest)?;
+    bindings::key_value::add_to_linker::<_, Data>(&mut linker, |guest| guest)?;
+    bindings::files::add_to_linker::<_, Data>(&mut linker, |guest| guest)?;
+    bindings::outbound::add_to_linker::<_, Data>(&mut linker, |guest| guest)?;
     match kind {
         Kind::Api => {
             bindings::http::add_to_linker::<_, Data>(&mut linker, |guest| guest)?;

@@ -7,6 +7,7 @@ use parking_lot::Mutex;
 use wasmtime::UpdateDeadline;
 
 use super::ticker::{TICK, Ticker};
+use crate::Guard;
 
 /// What each token earns back, so that a long reply does not run out where a short one would not.
 const TOKEN_CREDIT: Duration = Duration::from_millis(10);
@@ -21,6 +22,8 @@ pub(crate) struct Meter {
 struct State {
     /// Up to the start of the current poll.
     used: Duration,
+    /// The same, with nothing earned back.
+    total: Duration,
     polled_at: Instant,
 }
 
@@ -28,6 +31,7 @@ impl Meter {
     pub(super) fn new(limit: Duration) -> Self {
         let state = State {
             used: Duration::ZERO,
+            total: Duration::ZERO,
             polled_at: Instant::now(),
         };
         Self {
@@ -51,7 +55,13 @@ impl Meter {
 
     /// Adds work that was done for the instance.
     pub(crate) fn charge(&self, time: Duration) {
-        self.state.lock().used += time;
+        let mut state = self.state.lock();
+        state.used += time;
+        state.total += time;
+    }
+
+    pub(super) fn total(&self) -> Duration {
+        self.state.lock().total
     }
 
     /// Credit cannot be saved up, so a loop is stopped within the limit whenever it begins.
@@ -66,10 +76,9 @@ impl Meter {
         let state = self.state.lock();
         let running = state.polled_at.elapsed();
         let limit = self.limit;
-        wasmtime::ensure!(
-            state.used + running <= limit,
-            "it passed its CPU limit of {limit:?}"
-        );
+        if state.used + running > limit {
+            return Err(Guard::Cpu.stop(format!("it passed its CPU limit of {limit:?}")));
+        }
         // A guest that has just woken always finds that the epoch moved while it waited.
         Ok(if running < TICK / 4 {
             UpdateDeadline::Continue(1)

@@ -3,41 +3,59 @@
 mod memory;
 mod meter;
 mod ticker;
+mod warden;
 
 use std::sync::Arc;
 
-use tokio::sync::OwnedSemaphorePermit;
-use wasmtime::component::{Resource, ResourceTable, ResourceTableError};
-use wasmtime::{PoolConcurrencyLimitError, Store, WasmBacktrace};
+use wasmtime::Store;
+use wasmtime::component::{Resource, ResourceTable};
 use wasmtime_wasi::{WasiCtx, WasiCtxView, WasiView};
 
 use memory::MemoryBudget;
-use meter::Meter;
 pub(crate) use ticker::Ticker;
+pub(crate) use warden::Warden;
 
-use crate::plugin::{Bound, Export};
-use crate::{Error, Plugin, Scope};
+use crate::account::MemoryLease;
+use crate::plugin::Functions;
+use crate::{Error, Guard, Plugin, Scope};
 
 /// The most bytes that WASI makes for one request for randomness.
 const MAX_RANDOM_BYTES: u64 = 1 << 20;
 
 /// The host's side of an instance: the data of its store.
 pub(crate) struct Guest {
-    pub(crate) scope: Arc<Scope>,
-    pub(crate) plugin: Arc<Plugin>,
+    pub(crate) warden: Arc<Warden>,
     pub(crate) table: ResourceTable,
-    pub(crate) meter: Arc<Meter>,
     /// How many `generation` handles it holds.
     pub(crate) generations: usize,
+    /// How many outbound requests it has sent.
+    pub(crate) fetches: usize,
     memory: MemoryBudget,
     /// Made on first use, since Rust plugins never need it.
     wasi: Option<WasiCtx>,
 }
 
+impl Guest {
+    pub(crate) fn scope(&self) -> &Arc<Scope> {
+        &self.warden.scope
+    }
+
+    pub(crate) fn plugin(&self) -> &Plugin {
+        &self.warden.plugin
+    }
+}
+
 impl WasiView for Guest {
     fn ctx(&mut self) -> WasiCtxView<'_> {
-        // The default context has no files, sockets, arguments, environment or standard streams.
-        let empty = || WasiCtx::builder().max_random_size(MAX_RANDOM_BYTES).build();
+        // The default context has no files, arguments, environment or standard streams.
+        let empty = || {
+            WasiCtx::builder()
+                .allow_tcp(false)
+                .allow_udp(false)
+                .allow_ip_name_lookup(false)
+                .max_random_size(MAX_RANDOM_BYTES)
+                .build()
+        };
         WasiCtxView {
             ctx: self.wasi.get_or_insert_with(empty),
             table: &mut self.table,
@@ -49,41 +67,52 @@ impl WasiView for Guest {
 pub(crate) struct Instance<F> {
     pub(crate) store: Store<Guest>,
     pub(crate) functions: F,
-    pub(crate) warden: Warden,
-    /// After the store, so that the pool has room again before the slot is offered.
-    _slot: OwnedSemaphorePermit,
+    pub(crate) warden: Arc<Warden>,
+    /// After the store, so that the pool has room again before the slots are offered.
+    _slots: Option<Slots>,
 }
 
-impl<F> Instance<F> {
-    /// Instantiates a plugin, or refuses at once if the sandbox is full.
-    pub(crate) async fn start<E: Export<Functions = F>>(
-        scope: &Arc<Scope>,
-        bound: &Bound<E>,
-    ) -> Result<Self, Error> {
-        let slot = scope.sandbox.slots.clone().try_acquire_owned();
-        Self::start_in(slot.map_err(|_| full(scope))?, scope, bound).await
+/// The part of its request's reservation that an instance occupies.
+struct Slots {
+    scope: Arc<Scope>,
+    count: usize,
+}
+
+impl Drop for Slots {
+    fn drop(&mut self) {
+        self.scope.slots.vacate(self.count);
+    }
+}
+
+impl<F: Functions> Instance<F> {
+    /// Instantiates a plugin, or refuses at once if there is no room for it.
+    pub(crate) async fn start(scope: &Arc<Scope>, plugin: &Arc<Plugin>) -> Result<Self, Error> {
+        Self::start_under(Warden::new(scope, plugin)).await
     }
 
-    /// Instantiates a plugin in a slot that the caller has taken.
-    pub(crate) async fn start_in<E: Export<Functions = F>>(
-        slot: OwnedSemaphorePermit,
-        scope: &Arc<Scope>,
-        bound: &Bound<E>,
-    ) -> Result<Self, Error> {
-        let warden = Warden {
-            scope: scope.clone(),
-            plugin: bound.plugin.clone(),
-            meter: Arc::new(Meter::new(scope.sandbox.limits.cpu_time)),
-        };
-        let mut store = warden.new_store();
-        let instantiate = bound.plugin.pre.instantiate_async(&mut store);
+    /// As [`Instance::start`], for a caller that keeps the warden.
+    pub(crate) async fn start_under(warden: Arc<Warden>) -> Result<Self, Error> {
+        let (scope, count) = (warden.scope.clone(), warden.plugin.slots());
+        scope.slots.occupy(count)?;
+        let slots = Slots { scope, count };
+        let mut instance = Self::start_outside_pool(warden).await?;
+        instance._slots = Some(slots);
+        Ok(instance)
+    }
+
+    /// Instantiates a plugin in room that the caller has found.
+    pub(crate) async fn start_outside_pool(warden: Arc<Warden>) -> Result<Self, Error> {
+        let mut store = new_store(&warden);
+        let compiled = warden.plugin.compiled();
+        let instantiate = compiled.pre.instantiate_async(&mut store);
         let instance = warden.run(instantiate).await?;
-        let functions = bound.export.load(&mut store, &instance);
+        let functions = F::load(&compiled.exports, &mut store, &instance)
+            .map_err(|error| warden.blame(Guard::Contract, &format!("{error:#}")))?;
         Ok(Self {
-            functions: functions.map_err(|error| warden.blame(&format!("{error:#}")))?,
             store,
+            functions,
             warden,
-            _slot: slot,
+            _slots: None,
         })
     }
 
@@ -105,89 +134,26 @@ pub(crate) fn borrow<T: 'static>(handle: &Resource<T>) -> Resource<T> {
     Resource::new_borrow(handle.rep())
 }
 
-/// Meters the calls into one instance, and turns their faults into errors that name the plugin.
-pub(crate) struct Warden {
-    pub(crate) scope: Arc<Scope>,
-    pub(crate) meter: Arc<Meter>,
-    plugin: Arc<Plugin>,
-}
-
-impl Warden {
-    fn new_store(&self) -> Store<Guest> {
-        let sandbox = &self.scope.sandbox;
-        let mut table = ResourceTable::new();
-        table.set_max_capacity(sandbox.limits.handles);
-        let guest = Guest {
-            scope: self.scope.clone(),
-            plugin: self.plugin.clone(),
-            table,
-            meter: self.meter.clone(),
-            generations: 0,
-            memory: MemoryBudget::new(sandbox.limits.memory_bytes),
-            wasi: None,
-        };
-        let mut store = Store::new(&sandbox.engine, guest);
-        store.limiter(|guest| &mut guest.memory);
-        store.set_hostcall_fuel(sandbox.limits.call_bytes);
-        // This counts the plugin's own resources and its borrows too. It is the looser bound, so
-        // that hoarding the host's meets the table's limit and its clearer message.
-        store.set_max_component_handles(sandbox.limits.handles.saturating_mul(2));
-        store.set_epoch_deadline(1);
-        store.epoch_deadline_callback(|store| store.data().meter.on_tick());
-        store
-    }
-
-    /// Runs a call into the instance.
-    pub(crate) async fn run<T>(
-        &self,
-        call: impl Future<Output = wasmtime::Result<T>>,
-    ) -> Result<T, Error> {
-        let outcome = self.meter.run(&self.scope.sandbox.ticker, call).await;
-        outcome.map_err(|error| self.explain(&error))
-    }
-
-    /// Runs a call that may return an error of the plugin's own.
-    pub(crate) async fn run_fallible<T>(
-        &self,
-        call: impl Future<Output = wasmtime::Result<Result<T, Error>>>,
-    ) -> Result<T, Error> {
-        self.run(call).await?.map_err(|error| match error.status {
-            400..=599 => error,
-            status => self.blame(&format!("it returned an error with the status {status}")),
-        })
-    }
-
-    /// Logs a fault of the plugin, and returns the error for it. `cause` holds no user's text.
-    pub(crate) fn blame(&self, cause: &str) -> Error {
-        let (id, plugin) = (self.scope.request_id(), self.plugin.name());
-        tracing::warn!(id, plugin, cause, "plugin failed");
-        Error::plugin_failed(plugin, cause)
-    }
-
-    fn explain(&self, error: &wasmtime::Error) -> Error {
-        if error.is::<PoolConcurrencyLimitError>() {
-            return full(&self.scope);
-        }
-        if let Some(ResourceTableError::Full) = error.downcast_ref() {
-            let limit = self.scope.sandbox.limits.handles;
-            return self.blame(&format!("it held more than its limit of {limit} handles"));
-        }
-        if let Some(backtrace) = error.downcast_ref::<WasmBacktrace>() {
-            let (id, plugin) = (self.scope.request_id(), self.plugin.name());
-            tracing::debug!(
-                id,
-                plugin,
-                backtrace = backtrace.to_string(),
-                "plugin trapped"
-            );
-        }
-        self.blame(&error.root_cause().to_string())
-    }
-}
-
-fn full(scope: &Scope) -> Error {
-    Error::overloaded(format!(
-        "the server is running its limit of {} plugin instances; try again shortly",
-        scope.sandbox.limits.instances
-    ))
+fn new_store(warden: &Arc<Warden>) -> Store<Guest> {
+    let sandbox = &warden.scope.sandbox;
+    let mut table = ResourceTable::new();
+    table.set_max_capacity(sandbox.limits.handles);
+    let lease = MemoryLease::new(warden.scope.account());
+    let guest = Guest {
+        warden: warden.clone(),
+        table,
+        generations: 0,
+        fetches: 0,
+        memory: MemoryBudget::new(sandbox.limits.memory_bytes, lease),
+        wasi: None,
+    };
+    let mut store = Store::new(&sandbox.engine, guest);
+    store.limiter(|guest| &mut guest.memory);
+    store.set_hostcall_fuel(sandbox.limits.call_bytes);
+    // This counts the plugin's own resources and its borrows too. It is the looser bound, so
+    // that hoarding the host's meets the table's limit and its clearer message.
+    store.set_max_component_handles(sandbox.limits.handles.saturating_mul(2));
+    store.set_epoch_deadline(1);
+    store.epoch_deadline_callback(|store| store.data().warden.meter.on_tick());
+    store
 }

@@ -5,91 +5,93 @@
 use std::fs;
 use std::hash::{DefaultHasher, Hash, Hasher};
 use std::io::{self, Write};
+use std::os::unix::fs::DirBuilderExt;
 use std::path::{Path, PathBuf};
 
 use sha2::{Digest, Sha256};
 use wasmtime::Engine;
-use wasmtime::component::Component;
 
-/// The newest files that are kept. Each rebuild of a plugin adds one.
-const MAX_ENTRIES: usize = 256;
+/// Each folder keeps its newest files, up to these. Each rebuild of a plugin adds one.
+const MAX_ENTRIES: usize = 1024;
+const MAX_BYTES: u64 = 2 << 30;
 
 const CHECKSUM_BYTES: usize = 32;
 
-/// Each file is named for its source and the engine's settings, and begins with a checksum.
+/// Each file is named for its source and the engine's settings, and ends with a checksum.
 pub(crate) struct CodeCache {
-    folder: PathBuf,
-    engine: Engine,
+    root: PathBuf,
     engine_hash: u64,
 }
 
 impl CodeCache {
+    /// The folder for the operator's plugins.
+    pub(super) const OPERATOR: &str = "compiled";
+    /// The folder for tenants' uploads, which so cannot push out the operator's.
+    pub(super) const TENANTS: &str = "compiled-uploads";
+
     pub(crate) fn new(cache_dir: &Path, engine: &Engine) -> Self {
         let mut hasher = DefaultHasher::new();
         engine.precompile_compatibility_hash().hash(&mut hasher);
         Self {
-            folder: cache_dir.join("compiled"),
-            engine: engine.clone(),
+            root: cache_dir.to_owned(),
             engine_hash: hasher.finish(),
         }
     }
 
-    pub(crate) fn get_or_compile(
-        &self,
-        source: &[u8],
-        compile: impl FnOnce() -> wasmtime::Result<Component>,
-    ) -> wasmtime::Result<Component> {
-        let digest = Sha256::digest(source);
-        let digest: String = digest.iter().map(|byte| format!("{byte:02x}")).collect();
-        let name = format!("{digest}-{:016x}", self.engine_hash);
-        if let Some(component) = self.read(&name) {
-            return Ok(component);
-        }
-        let component = compile()?;
-        if let Err(cause) = self.write(&name, &component) {
-            let folder = self.folder.display();
+    /// The code that [`CodeCache::write`] was given for this source, if it is there and whole.
+    pub(super) fn read(&self, source: &[u8]) -> Option<Vec<u8>> {
+        let name = self.name(source);
+        [Self::OPERATOR, Self::TENANTS].iter().find_map(|folder| {
+            let mut code = fs::read(self.root.join(folder).join(&name)).ok()?;
+            let stored = code.split_off(code.len().checked_sub(CHECKSUM_BYTES)?);
+            (stored == checksum(&name, &code)).then_some(code)
+        })
+    }
+
+    pub(super) fn write(&self, folder: &str, source: &[u8], code: &[u8]) {
+        let folder = self.root.join(folder);
+        if let Err(cause) = store(&folder, &self.name(source), code).and_then(|()| prune(&folder)) {
+            let folder = folder.display();
             tracing::warn!(%folder, %cause, "cannot cache a compiled plugin");
         }
-        Ok(component)
     }
 
-    #[allow(unsafe_code)]
-    fn read(&self, name: &str) -> Option<Component> {
-        let entry = fs::read(self.folder.join(name)).ok()?;
-        let (stored, code) = entry.split_at_checked(CHECKSUM_BYTES)?;
-        if stored != checksum(name, code) {
-            return None;
-        }
-        // SAFETY: the folder is private to this user, and the checksum shows that these are the
-        // bytes that `write` took from `Component::serialize` for this source and engine.
-        unsafe { Component::deserialize(&self.engine, code) }.ok()
+    fn name(&self, source: &[u8]) -> String {
+        let digest = Sha256::digest(source);
+        let digest: String = digest.iter().map(|byte| format!("{byte:02x}")).collect();
+        format!("{digest}-{:016x}", self.engine_hash)
     }
+}
 
-    fn write(&self, name: &str, component: &Component) -> io::Result<()> {
-        let code = component.serialize().map_err(io::Error::other)?;
-        let mut folder = fs::DirBuilder::new();
-        #[cfg(unix)]
-        std::os::unix::fs::DirBuilderExt::mode(&mut folder, 0o700);
-        folder.recursive(true).create(&self.folder)?;
-        let mut file = tempfile::NamedTempFile::new_in(&self.folder)?;
-        file.write_all(&checksum(name, &code))?;
-        file.write_all(&code)?;
-        file.persist(self.folder.join(name))?;
-        self.prune()
-    }
+fn store(folder: &Path, name: &str, code: &[u8]) -> io::Result<()> {
+    let mut builder = fs::DirBuilder::new();
+    builder.mode(0o700).recursive(true).create(folder)?;
+    let mut file = tempfile::NamedTempFile::new_in(folder)?;
+    file.write_all(code)?;
+    file.write_all(&checksum(name, code))?;
+    file.persist(folder.join(name))?;
+    Ok(())
+}
 
-    fn prune(&self) -> io::Result<()> {
-        let mut entries: Vec<_> = fs::read_dir(&self.folder)?
-            .flatten()
-            .filter_map(|entry| Some((entry.metadata().ok()?.modified().ok()?, entry.path())))
-            .collect();
-        entries.sort();
-        for (_, path) in entries.iter().rev().skip(MAX_ENTRIES) {
+fn prune(folder: &Path) -> io::Result<()> {
+    let describe = |entry: fs::DirEntry| {
+        let metadata = entry.metadata().ok()?;
+        Some((metadata.modified().ok()?, metadata.len(), entry.path()))
+    };
+    let mut entries: Vec<_> = fs::read_dir(folder)?
+        .flatten()
+        .filter_map(describe)
+        .collect();
+    entries.sort();
+    let mut total_bytes = 0;
+    for (newer, (_, bytes, path)) in entries.iter().rev().enumerate() {
+        total_bytes += bytes;
+        if newer >= MAX_ENTRIES || total_bytes > MAX_BYTES {
             // Another server may have removed it first.
             let _ = fs::remove_file(path);
         }
-        Ok(())
     }
+    Ok(())
 }
 
 /// Covers the name too, so that one plugin's code is never taken for another's.

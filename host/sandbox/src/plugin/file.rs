@@ -12,8 +12,9 @@ use crate::{Limits, LoadError, Manifest};
 const MANIFEST_SECTION: &str = "sconce-manifest";
 
 /// A plugin that has been read but not compiled.
+#[derive(Clone)]
 pub struct PluginFile {
-    /// Settings put into its `config` before compiling reach the plugin.
+    /// What the plugin says of itself.
     pub manifest: Manifest,
     bytes: Cow<'static, [u8]>,
     origin: String,
@@ -27,7 +28,7 @@ impl PluginFile {
         let most = (limits.module_bytes as u64).saturating_add(1);
         File::open(path)
             .and_then(|file| file.take(most).read_to_end(&mut bytes))
-            .map_err(|error| LoadError(format!("cannot read {origin}: {error}")))?;
+            .map_err(|error| LoadError::new(format!("cannot read {origin}: {error}")))?;
         Self::new(bytes.into(), origin, limits)
     }
 
@@ -38,15 +39,16 @@ impl PluginFile {
         limits: &Limits,
     ) -> Result<Self, LoadError> {
         if bytes.len() > limits.module_bytes {
-            return Err(LoadError(format!(
+            return Err(LoadError::new(format!(
                 "{origin} is over the limit of {} bytes for a plugin's file",
                 limits.module_bytes
             )));
         }
-        let section =
-            manifest_section(&bytes).map_err(|fault| LoadError(format!("{origin} {fault}")))?;
-        let manifest = Manifest::parse(section)
-            .map_err(|fault| LoadError(format!("the manifest of {origin} is wrong: {fault}")))?;
+        let section = manifest_section(&bytes)
+            .map_err(|fault| LoadError::new(format!("{origin} {fault}")))?;
+        let manifest = Manifest::parse(section).map_err(|fault| {
+            LoadError::new(format!("the manifest of {origin} is wrong: {fault}"))
+        })?;
         Ok(Self {
             manifest,
             bytes,
@@ -59,20 +61,9 @@ impl PluginFile {
         &self.origin
     }
 
-    pub(crate) fn bytes(&self) -> &[u8] {
+    /// The whole file.
+    pub fn bytes(&self) -> &[u8] {
         &self.bytes
-    }
-
-    /// The file as a component, wrapped if it is a core module.
-    pub(crate) fn component(&self) -> wasmtime::Result<Cow<'_, [u8]>> {
-        if Parser::is_component(&self.bytes) {
-            return Ok(Cow::Borrowed(&self.bytes));
-        }
-        wit_component::ComponentEncoder::default()
-            .module(&self.bytes)
-            .and_then(|mut encoder| encoder.encode())
-            .map(Cow::Owned)
-            .map_err(|error| wasmtime::format_err!("it does not wrap as a component: {error:#}"))
     }
 }
 

@@ -2,14 +2,24 @@
 
 use std::fmt;
 
-use serde::Deserialize;
+use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value};
+
+use crate::Capability;
 
 const MAX_MANIFEST_BYTES: usize = 1 << 20;
 const MAX_NAME_BYTES: usize = 64;
+const MAX_DESCRIPTION_BYTES: usize = 1024;
+
+/// The most routes or capabilities, and the length of each route.
+const MAX_ENTRIES: usize = 256;
+const MAX_ROUTE_BYTES: usize = 512;
+
+/// The router cannot hold many more.
+const MAX_PLACEHOLDERS: usize = 16;
 
 /// The world that a plugin implements.
-#[derive(Debug, Clone, Copy, PartialEq, Eq, Deserialize)]
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "lowercase")]
 pub enum Kind {
     /// Serves HTTP routes.
@@ -34,7 +44,7 @@ impl fmt::Display for Kind {
 }
 
 /// A request that shows an API plugin at work.
-#[derive(Debug, Clone, Deserialize)]
+#[derive(Debug, Clone, Serialize, Deserialize)]
 pub struct Example {
     /// Where to send it.
     pub path: String,
@@ -43,7 +53,7 @@ pub struct Example {
 }
 
 /// The `sconce-manifest` section of a plugin.
-#[derive(Debug, Clone, Deserialize)]
+#[derive(Debug, Clone, Serialize, Deserialize)]
 pub struct Manifest {
     /// Unique among the plugins of a set.
     pub name: String,
@@ -51,19 +61,23 @@ pub struct Manifest {
     pub version: String,
     /// The world that it implements.
     pub kind: Kind,
+    /// One line.
+    #[serde(default)]
+    pub description: String,
     /// Such as `POST /v1/chat/completions`.
     #[serde(default)]
     pub routes: Vec<String>,
     /// Plugins of one kind run by rising order, then by name.
     #[serde(default)]
     pub order: f64,
-    /// Its settings: the defaults, until the operator's are put over them.
+    /// The defaults of its settings.
     #[serde(default)]
     pub config: Map<String, Value>,
     /// What the server prints for a new user to try.
     pub example: Option<Example>,
+    /// What it needs beyond its world.
     #[serde(default)]
-    capabilities: Vec<Value>,
+    pub capabilities: Vec<Capability>,
 }
 
 impl Manifest {
@@ -80,17 +94,41 @@ impl Manifest {
         Ok(manifest)
     }
 
-    fn check(&self) -> Result<(), String> {
+    /// Refuses what could not be a plugin's name.
+    pub fn check_name(name: &str) -> Result<(), String> {
         let allowed = |byte| matches!(byte, b'a'..=b'z' | b'0'..=b'9' | b'-');
-        if !(1..=MAX_NAME_BYTES).contains(&self.name.len()) || !self.name.bytes().all(allowed) {
+        if !(1..=MAX_NAME_BYTES).contains(&name.len()) || !name.bytes().all(allowed) {
             return Err(format!(
-                "`name` must be 1 to {MAX_NAME_BYTES} of a-z, 0-9 and -, but is {:?}",
-                self.name
+                "`name` must be 1 to {MAX_NAME_BYTES} of a-z, 0-9 and -, but is {name:?}"
             ));
         }
-        if let Some(capability) = self.capabilities.first() {
+        Ok(())
+    }
+
+    fn check(&self) -> Result<(), String> {
+        Self::check_name(&self.name)?;
+        let printable = self.version.bytes().all(|byte| byte.is_ascii_graphic());
+        if !(1..=MAX_NAME_BYTES).contains(&self.version.len()) || !printable {
             return Err(format!(
-                "it asks for the capability {capability}, which this host does not have"
+                "`version` must be 1 to {MAX_NAME_BYTES} ASCII characters with no spaces"
+            ));
+        }
+        if self.description.len() > MAX_DESCRIPTION_BYTES {
+            return Err(format!(
+                "`description` is over {MAX_DESCRIPTION_BYTES} bytes"
+            ));
+        }
+        if self.routes.len().max(self.capabilities.len()) > MAX_ENTRIES {
+            return Err(format!(
+                "`routes` and `capabilities` may have {MAX_ENTRIES} entries each"
+            ));
+        }
+        let too_long = |route: &String| {
+            route.len() > MAX_ROUTE_BYTES || route.matches('{').count() > MAX_PLACEHOLDERS
+        };
+        if self.routes.iter().any(too_long) {
+            return Err(format!(
+                "a route may have {MAX_ROUTE_BYTES} bytes and {MAX_PLACEHOLDERS} placeholders"
             ));
         }
         match (self.kind, self.routes.is_empty()) {

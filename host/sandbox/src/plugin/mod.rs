@@ -1,6 +1,10 @@
 //! From a `.wasm` file to a plugin that is ready to instantiate.
 
+mod binding;
 mod cache;
+mod chain;
+mod compiled;
+mod compiler;
 mod file;
 mod manifest;
 mod routes;
@@ -8,118 +12,98 @@ mod set;
 
 use std::sync::Arc;
 
-use wasmtime::Store;
-use wasmtime::component::{Component, InstancePre};
+use serde_json::{Map, Value};
 
+pub use binding::{Binding, Rules};
 pub(crate) use cache::CodeCache;
+pub(crate) use chain::{Chain, PICK_OPTION, Pick};
+pub use compiled::Compiled;
+pub(crate) use compiled::Functions;
+pub(crate) use compiler::Compilers;
+pub use compiler::{COMPILER_COMMAND, run_compiler};
 pub use file::PluginFile;
 pub use manifest::{Example, Kind, Manifest};
+pub(crate) use routes::below;
 pub use routes::{Lookup, Route};
 pub use set::PluginSet;
 
-use crate::bindings::{filters, handler, policies, renderer};
-use crate::instance::Guest;
-use crate::{LoadError, Sandbox, imports};
+use crate::capability::Grants;
+use crate::{Grant, LoadError};
 
-/// A compiled and linked plugin of any kind.
+/// What is decided about a plugin outside its file.
+#[derive(Debug, Clone, Default)]
+pub struct Setup {
+    /// Laid over the defaults in its manifest.
+    pub settings: Map<String, Value>,
+    /// What the operator allows it. Those that its manifest does not ask for are ignored.
+    pub grants: Vec<Grant>,
+    /// The tenant that it belongs to, if it is not the operator's.
+    pub owner: Option<String>,
+    /// The prefix of its routes, such as `/t/acme`; empty at the root.
+    pub mount: String,
+}
+
+/// Compiled code with its setup. It never changes: a new setup makes a new plugin, at little cost.
 pub struct Plugin {
-    pub(crate) manifest: Manifest,
+    compiled: Arc<Compiled>,
     /// What `context.config` returns.
     pub(crate) config: String,
-    pub(crate) pre: InstancePre<Guest>,
+    pub(crate) grants: Grants,
+    owner: Option<String>,
+    mount: String,
 }
 
 impl Plugin {
-    /// Compiles a file, or takes its code from the cache, and links it to its kind's imports.
-    pub fn compile(sandbox: &Sandbox, file: PluginFile) -> Result<Arc<Self>, LoadError> {
-        let origin = file.origin();
-        let component = component(sandbox, &file)
-            .map_err(|error| LoadError(format!("cannot compile {origin}: {error:#}")))?;
-        let kind = file.manifest.kind;
-        let pre = imports::linker(&sandbox.engine, kind)
-            .and_then(|linker| linker.instantiate_pre(&component))
-            .map_err(|error| {
-                LoadError(format!(
-                    "{origin} imports something that plugins of the kind `{kind}` do not get: \
-                     {error:#}"
-                ))
-            })?;
+    /// Refuses a plugin that asks for a capability that it is not granted.
+    pub fn new(compiled: &Arc<Compiled>, setup: Setup) -> Result<Arc<Self>, LoadError> {
+        let manifest = compiled.manifest();
+        let grants = Grants::new(manifest, setup.grants)?;
+        if manifest.kind == Kind::Api {
+            routes::check_mount(&manifest.name, &setup.mount, setup.owner.is_some())?;
+        }
+        let mut config = manifest.config.clone();
+        config.extend(setup.settings);
         Ok(Arc::new(Self {
-            config: serde_json::Value::Object(file.manifest.config.clone()).to_string(),
-            manifest: file.manifest,
-            pre,
+            compiled: compiled.clone(),
+            config: Value::Object(config).to_string(),
+            grants,
+            owner: setup.owner,
+            mount: setup.mount,
         }))
+    }
+
+    /// Its code, from which to make it again with another setup.
+    pub fn compiled(&self) -> &Arc<Compiled> {
+        &self.compiled
     }
 
     /// What the plugin says of itself.
     pub fn manifest(&self) -> &Manifest {
-        &self.manifest
+        self.compiled.manifest()
     }
 
-    pub(crate) fn name(&self) -> &str {
-        &self.manifest.name
+    /// The name in its manifest.
+    pub fn name(&self) -> &str {
+        &self.manifest().name
     }
-}
 
-fn component(sandbox: &Sandbox, file: &PluginFile) -> wasmtime::Result<Component> {
-    let compile = || Component::from_binary(&sandbox.engine, &file.component()?);
-    match &sandbox.cache {
-        Some(cache) => cache.get_or_compile(file.bytes(), compile),
-        None => compile(),
+    /// The tenant that it belongs to, if it is not the operator's.
+    pub fn owner(&self) -> Option<&str> {
+        self.owner.as_deref()
     }
-}
 
-/// The interface that plugins of one kind export.
-pub(crate) trait Export: Sized {
-    /// The interface's functions in one instance.
-    type Functions;
+    /// The prefix of its routes; empty at the root.
+    pub fn mount(&self) -> &str {
+        &self.mount
+    }
 
-    fn find(pre: &InstancePre<Guest>) -> wasmtime::Result<Self>;
+    /// Whether it is a tenant's own, which the operator has not vouched for.
+    pub(crate) fn is_own(&self) -> bool {
+        self.owner.is_some()
+    }
 
-    fn load(
-        &self,
-        store: &mut Store<Guest>,
-        instance: &wasmtime::component::Instance,
-    ) -> wasmtime::Result<Self::Functions>;
-}
-
-macro_rules! export {
-    ($($interface:ident),*) => {$(
-        impl Export for $interface::GuestIndices {
-            type Functions = $interface::Guest;
-
-            fn find(pre: &InstancePre<Guest>) -> wasmtime::Result<Self> {
-                Self::new(pre)
-            }
-
-            fn load(
-                &self,
-                store: &mut Store<Guest>,
-                instance: &wasmtime::component::Instance,
-            ) -> wasmtime::Result<Self::Functions> {
-                Self::load(self, store, instance)
-            }
-        }
-    )*};
-}
-export!(handler, renderer, policies, filters);
-
-/// A plugin that is known to export the interface `E`.
-pub(crate) struct Bound<E> {
-    pub(crate) plugin: Arc<Plugin>,
-    pub(crate) export: E,
-}
-
-impl<E: Export> Bound<E> {
-    fn new(plugin: &Arc<Plugin>) -> Result<Arc<Self>, LoadError> {
-        let export = E::find(&plugin.pre).map_err(|error| {
-            LoadError(format!(
-                "the plugin `{}` does not export what the kind `{}` must: {error:#}",
-                plugin.name(),
-                plugin.manifest.kind
-            ))
-        })?;
-        let plugin = plugin.clone();
-        Ok(Arc::new(Self { plugin, export }))
+    /// How many of the pool's slots an instance takes.
+    pub(crate) fn slots(&self) -> usize {
+        self.compiled.memories.max(1)
     }
 }

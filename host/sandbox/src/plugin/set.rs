@@ -2,46 +2,48 @@
 
 use std::sync::Arc;
 
-use super::Bound;
+use super::Pick;
 use super::routes::Routes;
-use crate::bindings::{filters, handler, policies, renderer};
-use crate::{Kind, LoadError, Lookup, Plugin};
+use crate::{Error, Kind, LoadError, Lookup, Plugin, Rules};
 
-/// Plugins of every kind, in the order that they run. A set never changes: a request holds one
-/// from start to end, so replacing a plugin means making another set.
+/// One tenant's plugins of every kind, and the rules for them. A set never changes: a request
+/// holds one from start to end, so replacing a plugin means making another set.
 #[derive(Default)]
 pub struct PluginSet {
     all: Vec<Arc<Plugin>>,
     routes: Routes,
-    pub(crate) apis: Vec<Arc<Bound<handler::GuestIndices>>>,
-    pub(crate) templates: Vec<Arc<Bound<renderer::GuestIndices>>>,
-    pub(crate) samplers: Vec<Arc<Bound<policies::GuestIndices>>>,
-    pub(crate) formatters: Vec<Arc<Bound<filters::GuestIndices>>>,
+    pub(super) rules: Rules,
+    /// What one generation may take, on whichever model has the longest chain.
+    pub(crate) generation_slots: usize,
 }
 
 impl PluginSet {
-    /// Refuses routes that conflict with each other or take one of `host_paths`.
-    pub fn new(mut plugins: Vec<Arc<Plugin>>, host_paths: &[&str]) -> Result<Self, LoadError> {
+    /// Refuses routes that conflict with each other, or lie at or below one of `host_paths`.
+    /// `plugins` may have a name twice: once as the operator's, and once as the tenant's own.
+    pub fn new(
+        mut plugins: Vec<Arc<Plugin>>,
+        host_paths: &[&str],
+        rules: &Rules,
+    ) -> Result<Self, LoadError> {
         plugins.sort_by(|left, right| {
-            let by_order = left.manifest.order.total_cmp(&right.manifest.order);
+            let by_order = left.manifest().order.total_cmp(&right.manifest().order);
             by_order.then_with(|| left.name().cmp(right.name()))
         });
-        let mut set = Self::default();
+        let mut routes = Routes::default();
         for plugin in &plugins {
-            match plugin.manifest.kind {
-                Kind::Api => {
-                    let api = Bound::new(plugin)?;
-                    for pattern in &plugin.manifest.routes {
-                        set.routes.add(&api, pattern, host_paths)?;
-                    }
-                    set.apis.push(api);
-                }
-                Kind::Template => set.templates.push(Bound::new(plugin)?),
-                Kind::Sampler => set.samplers.push(Bound::new(plugin)?),
-                Kind::Formatter => set.formatters.push(Bound::new(plugin)?),
+            for pattern in &plugin.manifest().routes {
+                routes.add(plugin, pattern, host_paths)?;
             }
         }
-        set.all = plugins;
+        let mut set = Self {
+            all: plugins,
+            routes,
+            rules: rules.clone(),
+            generation_slots: 0,
+        };
+        let bindings = rules.models.values().chain([&rules.default]);
+        let chains = bindings.flat_map(|binding| set.chain_for(binding, &Pick::default()));
+        set.generation_slots = chains.map(|chain| chain.slots()).max().unwrap_or(0);
         Ok(set)
     }
 
@@ -50,8 +52,21 @@ impl PluginSet {
         self.all.iter()
     }
 
-    /// Routes a request. `path` is still percent-encoded.
+    /// Routes a request. `path` has its mount, and is still percent-encoded.
     pub fn find(&self, method: &str, path: &str) -> Lookup {
         self.routes.find(method, path)
+    }
+
+    pub(super) fn of_kind(&self, kind: Kind) -> impl Iterator<Item = &Arc<Plugin>> {
+        self.iter().filter(move |one| one.manifest().kind == kind)
+    }
+
+    /// Refuses an API plugin that the tenant is barred from.
+    pub(crate) fn check_allowed(&self, api: &Plugin) -> Result<(), Error> {
+        if api.is_own() || !self.rules.barred.contains(api.name()) {
+            return Ok(());
+        }
+        let message = format!("this tenant may not use the plugin `{}`", api.name());
+        Err(Error::new(403, "plugin_not_allowed", message))
     }
 }

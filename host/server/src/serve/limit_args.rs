@@ -75,6 +75,44 @@ pub struct LimitArgs {
     /// The size of a plugin's file
     #[arg(long, value_name = "SIZE", default_value_t = size(Limits::default().module_bytes))]
     plugin_file_size: ByteSize,
+
+    /// What one plugin may keep in key-value storage for one tenant
+    #[arg(long, value_name = "SIZE", default_value_t = size(Limits::default().storage_bytes))]
+    plugin_storage: ByteSize,
+
+    /// The body of a plugin's outbound request, and of its reply
+    #[arg(long, value_name = "SIZE", default_value_t = size(Limits::default().fetch_bytes))]
+    plugin_fetch_size: ByteSize,
+
+    /// How long a plugin's outbound request may last
+    #[arg(long, value_name = "TIME", value_parser = time)]
+    #[arg(default_value_t = Limits::default().fetch_time.into())]
+    plugin_fetch_time: Duration,
+
+    /// How much of one core a tenant's plugins may use while other tenants generate, beyond what
+    /// its tokens earn
+    #[arg(long, value_name = "PERCENT", value_parser = clap::value_parser!(u32).range(1..=10_000))]
+    #[arg(default_value_t = (Limits::default().tenant_cpu_share * 100.0).round() as u32)]
+    tenant_cpu: u32,
+
+    /// The memory of all of one tenant's plugin instances
+    #[arg(long, value_name = "SIZE", default_value_t = size(Limits::default().tenant_memory_bytes))]
+    tenant_memory: ByteSize,
+
+    /// How long compiling one plugin may compute
+    #[arg(long, value_name = "TIME", value_parser = time)]
+    #[arg(default_value_t = Limits::default().compile_time.into())]
+    compile_time: Duration,
+
+    /// The memory for compiling one plugin
+    #[arg(long, value_name = "SIZE")]
+    #[arg(default_value_t = size(Limits::default().compile_memory_bytes))]
+    compile_memory: ByteSize,
+
+    /// Plugins compiled at once
+    #[arg(long, value_name = "N", value_parser = clap::value_parser!(u16).range(1..))]
+    #[arg(default_value_t = Limits::default().compilers as u16)]
+    compilers: u16,
 }
 
 impl LimitArgs {
@@ -91,6 +129,14 @@ impl LimitArgs {
             log_bytes: bytes(self.plugin_log_size),
             response_bytes: bytes(self.max_response),
             module_bytes: bytes(self.plugin_file_size),
+            tenant_cpu_share: f64::from(self.tenant_cpu) / 100.0,
+            tenant_memory_bytes: bytes(self.tenant_memory),
+            compile_time: *self.compile_time,
+            compile_memory_bytes: bytes(self.compile_memory),
+            compilers: self.compilers.into(),
+            storage_bytes: bytes(self.plugin_storage),
+            fetch_bytes: bytes(self.plugin_fetch_size),
+            fetch_time: *self.plugin_fetch_time,
         }
     }
 

@@ -1,0 +1,184 @@
+//! Holds back a tenant whose plugins compute much, while other tenants want the cores.
+//!
+//! A tenant earns computing time at a steady rate, and with each token drawn for it. In debt, its
+//! work runs one slice at a time; and while another tenant is generating, each slice first waits
+//! until the debt is paid. So a tenant that is alone is never kept waiting.
+
+use std::pin::pin;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
+use std::task::Poll;
+use std::time::{Duration, Instant};
+
+use parking_lot::Mutex;
+use rustix::time::{ClockId, clock_gettime};
+
+/// The most that a tenant can save up.
+const MAX_SAVINGS: Duration = Duration::from_secs(1);
+
+/// Several times what it costs to scan a large vocabulary's logits and to send the token on.
+const TOKEN_EARNINGS: Duration = Duration::from_millis(2);
+
+/// How soon a waiting tenant notices that the others have finished.
+const RECHECK: Duration = Duration::from_millis(100);
+
+pub(crate) struct Throttle {
+    /// The part of one core that the tenant earns.
+    share: f64,
+    ledger: Mutex<Ledger>,
+    one_at_a_time: tokio::sync::Mutex<()>,
+    own_generations: AtomicUsize,
+    all_generations: Arc<AtomicUsize>,
+}
+
+struct Ledger {
+    /// In seconds, as of `updated_at`. Below zero it is a debt.
+    balance: f64,
+    updated_at: Instant,
+    used: Duration,
+    waited: Duration,
+}
+
+impl Throttle {
+    pub(super) fn new(share: f64, all_generations: Arc<AtomicUsize>) -> Self {
+        let ledger = Ledger {
+            balance: MAX_SAVINGS.as_secs_f64(),
+            updated_at: Instant::now(),
+            used: Duration::ZERO,
+            waited: Duration::ZERO,
+        };
+        Self {
+            share,
+            ledger: Mutex::new(ledger),
+            one_at_a_time: tokio::sync::Mutex::new(()),
+            own_generations: AtomicUsize::new(0),
+            all_generations,
+        }
+    }
+
+    /// Runs a task's whole work at the tenant's pace and cost. It may be left unpolled for long,
+    /// so it must hold nothing that other tenants wait for. Calls must not nest.
+    pub(crate) async fn run<T>(&self, work: impl Future<Output = T>) -> T {
+        let mut work = pin!(work);
+        loop {
+            let mut turn = None;
+            if self.adjust(0.0) < 0.0 {
+                turn = Some(self.one_at_a_time.lock().await);
+                // Slices that wake each other would keep the runtime from its sockets.
+                tokio::task::yield_now().await;
+                self.pay_off().await;
+            }
+            let slice = std::future::poll_fn(|context| {
+                Poll::Ready(self.measure(|| work.as_mut().poll(context)).0)
+            });
+            if let Poll::Ready(output) = slice.await {
+                return output;
+            }
+            drop(turn);
+            futures::pending!();
+        }
+    }
+
+    /// Waits until the tenant has no debt. A debt that harms nobody is forgiven.
+    pub(crate) async fn pay_off(&self) {
+        loop {
+            let debt = -self.adjust(0.0);
+            if debt <= 0.0 {
+                return;
+            }
+            if self.all_generations.load(Relaxed) <= self.own_generations.load(Relaxed) {
+                self.adjust(debt);
+                return;
+            }
+            let wait = Duration::from_secs_f64(debt / self.share).min(RECHECK);
+            tokio::time::sleep(wait).await;
+            self.ledger.lock().waited += wait;
+        }
+    }
+
+    /// Charges for what `work` computes on this thread. By the wall clock, a tenant would also pay
+    /// for the time that the kernels took the core away.
+    pub(super) fn measure<T>(&self, work: impl FnOnce() -> T) -> (T, Duration) {
+        let now = || Duration::try_from(clock_gettime(ClockId::ThreadCPUTime)).unwrap_or_default();
+        let began = now();
+        let output = work();
+        let time = now().saturating_sub(began);
+        self.charge(time);
+        (output, time)
+    }
+
+    pub(crate) fn charge(&self, time: Duration) {
+        self.adjust(-time.as_secs_f64());
+        self.ledger.lock().used += time;
+    }
+
+    pub(crate) fn credit_tokens(&self, tokens: u64) {
+        self.adjust(TOKEN_EARNINGS.as_secs_f64() * tokens as f64);
+    }
+
+    pub(crate) fn begin_generation(&self) {
+        self.own_generations.fetch_add(1, Relaxed);
+        self.all_generations.fetch_add(1, Relaxed);
+    }
+
+    pub(crate) fn end_generation(&self) {
+        self.all_generations.fetch_sub(1, Relaxed);
+        self.own_generations.fetch_sub(1, Relaxed);
+    }
+
+    /// The time used, and the time waited.
+    pub(super) fn totals(&self) -> (Duration, Duration) {
+        let ledger = self.ledger.lock();
+        (ledger.used, ledger.waited)
+    }
+
+    /// Brings the balance up to date, adds `seconds` to it, and returns it.
+    fn adjust(&self, seconds: f64) -> f64 {
+        let mut ledger = self.ledger.lock();
+        let (now, most) = (Instant::now(), MAX_SAVINGS.as_secs_f64());
+        let earned = (now - ledger.updated_at).as_secs_f64() * self.share;
+        ledger.balance = ((ledger.balance + earned).min(most) + seconds).min(most);
+        ledger.updated_at = now;
+        ledger.balance
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::Limits;
+    use crate::account::accounts;
+
+    const HOUR: Duration = Duration::from_secs(3600);
+
+    async fn is_held_back(throttle: &Throttle) -> bool {
+        futures::poll!(pin!(throttle.pay_off())).is_pending()
+    }
+
+    #[tokio::test]
+    async fn a_debt_is_waited_for_only_while_another_tenant_generates() {
+        let [busy, other] = accounts(&Limits::default());
+        other.throttle.begin_generation();
+        busy.throttle.begin_generation();
+        busy.throttle.charge(HOUR);
+        assert!(is_held_back(&busy.throttle).await);
+        assert!(!is_held_back(&other.throttle).await);
+
+        other.throttle.end_generation();
+        assert_eq!(busy.throttle.run(async { 7 }).await, 7);
+        assert!(busy.throttle.adjust(0.0) > -1.0, "the debt was kept");
+    }
+
+    #[tokio::test]
+    async fn tokens_pay_for_a_step_by_step_sampler_but_cannot_be_saved_up() {
+        let [honest, other] = accounts(&Limits::default());
+        other.throttle.begin_generation();
+        for _ in 0..100_000 {
+            honest.throttle.charge(Duration::from_millis(1));
+            honest.throttle.credit_tokens(1);
+        }
+        assert!(!is_held_back(&honest.throttle).await);
+        honest.throttle.charge(Duration::from_secs(10));
+        assert!(is_held_back(&honest.throttle).await);
+    }
+}
