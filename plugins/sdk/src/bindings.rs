@@ -24,6 +24,9 @@ pub mod template {
             "sconce:plugin/types@1.0.0": crate::bindings::api::sconce::plugin::types,
             "sconce:plugin/context@1.0.0": crate::bindings::api::sconce::plugin::context,
             "sconce:plugin/catalog@1.0.0": crate::bindings::api::sconce::plugin::catalog,
+            "sconce:plugin/key-value@1.0.0": crate::bindings::api::sconce::plugin::key_value,
+            "sconce:plugin/files@1.0.0": crate::bindings::api::sconce::plugin::files,
+            "sconce:plugin/outbound@1.0.0": crate::bindings::api::sconce::plugin::outbound,
         },
     });
 }
@@ -37,6 +40,9 @@ pub mod sampler {
             "sconce:plugin/types@1.0.0": crate::bindings::api::sconce::plugin::types,
             "sconce:plugin/context@1.0.0": crate::bindings::api::sconce::plugin::context,
             "sconce:plugin/catalog@1.0.0": crate::bindings::api::sconce::plugin::catalog,
+            "sconce:plugin/key-value@1.0.0": crate::bindings::api::sconce::plugin::key_value,
+            "sconce:plugin/files@1.0.0": crate::bindings::api::sconce::plugin::files,
+            "sconce:plugin/outbound@1.0.0": crate::bindings::api::sconce::plugin::outbound,
         },
     });
 }
@@ -50,6 +56,9 @@ pub mod formatter {
             "sconce:plugin/types@1.0.0": crate::bindings::api::sconce::plugin::types,
             "sconce:plugin/context@1.0.0": crate::bindings::api::sconce::plugin::context,
             "sconce:plugin/catalog@1.0.0": crate::bindings::api::sconce::plugin::catalog,
+            "sconce:plugin/key-value@1.0.0": crate::bindings::api::sconce::plugin::key_value,
+            "sconce:plugin/files@1.0.0": crate::bindings::api::sconce::plugin::files,
+            "sconce:plugin/outbound@1.0.0": crate::bindings::api::sconce::plugin::outbound,
             "sconce:plugin/decoding@1.0.0": crate::bindings::sampler::sconce::plugin::decoding,
         },
     });

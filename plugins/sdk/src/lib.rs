@@ -13,10 +13,13 @@ mod error;
 #[doc(hidden)]
 pub mod export;
 mod fields;
+pub mod files;
 mod http;
 pub mod inference;
 pub mod json;
+pub mod key_value;
 mod kinds;
+pub mod outbound;
 mod route;
 pub mod sse;
 

@@ -1,9 +1,12 @@
-//! `POST /faulty/{fault}` misbehaves, and `POST /show/{what}` reports what the host gave it.
+//! `POST /faulty/{fault}` misbehaves, `POST /show/{what}` reports what the host gave it, and
+//! `POST /reach/{what}` tries a capability.
 //!
 //! The query says when: `late` is after the first byte, `late-unannounced` is that with no
 //! `on-abort`, and `twice` traps in `fail` as well.
 
+mod reach;
 mod show;
+mod wasi_bindings;
 
 use sconce_sdk::inference::{self, Generation};
 use sconce_sdk::{Api, Error, Request, Response, Result, Segment, Value, json};
@@ -16,6 +19,9 @@ impl Api for Faulty {
         let path = request.path();
         if let Some(what) = path.strip_prefix("/show/") {
             return response.send_json(200, &show::show(what, request, &body)?);
+        }
+        if let Some(what) = path.strip_prefix("/reach/") {
+            return reach::reach(what, &body, response);
         }
         if request.query().starts_with("late") {
             response.start(200, &[])?;
@@ -45,6 +51,19 @@ fn misbehave(fault: &str, body: &Value, response: &Response) -> Result<()> {
         "generations" => loop {
             std::mem::forget(generate(body)?);
         },
+        "many-in-turn" => loop {
+            generate(body)?.for_each(|_| Ok(()))?;
+        },
+        "many-at-once" => {
+            let all: Result<Vec<_>> = (0..32).map(|_| generate(body)).collect();
+            all?.iter().try_for_each(|one| one.for_each(|_| Ok(())))?;
+        }
+        "tokenize" => {
+            let (model, text) = (inference::open(None)?, "word ".repeat(100_000));
+            loop {
+                model.tokenize(&[Segment::Text(text.clone())])?;
+            }
+        }
         "loop-while-generating" => {
             let _unread = generate(body)?;
             faulty_faults::commit("loop")?;

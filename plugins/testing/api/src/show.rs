@@ -5,21 +5,7 @@ use std::sync::atomic::{AtomicU32, Ordering};
 use sconce_sdk::inference::{self, Event};
 use sconce_sdk::{Conversation, Delta, Error, Message, Request, Result, Value, context, json};
 
-/// One WASI interface, imported as a Python or JavaScript plugin would.
-mod wasi_bindings {
-    #![allow(missing_docs, unsafe_code)]
-
-    wit_bindgen::generate!({
-        inline: "
-            package wasi:cli@0.2.0;
-            interface environment {
-                get-environment: func() -> list<tuple<string, string>>;
-                get-arguments: func() -> list<string>;
-            }
-            world uses-environment { import environment; }
-        ",
-    });
-}
+use crate::wasi_bindings::wasi::cli::environment;
 
 /// Stays at one if each request has an instance of its own.
 static REQUESTS_SEEN: AtomicU32 = AtomicU32::new(0);
@@ -34,9 +20,10 @@ pub fn show(what: &str, request: &Request, body: &Value) -> Result<Value> {
 }
 
 fn surroundings(request: &Request) -> Result<Value> {
-    use wasi_bindings::wasi::cli::environment;
     Ok(json!({
         "headers": Value::from_iter(request.headers()),
+        "mount": request.mount(),
+        "path": request.path(),
         "query": request.query(),
         "config": context::config(|config| {
             Ok(Value::from_iter(config.entries().map(|(key, value)| (key.clone(), value.clone()))))

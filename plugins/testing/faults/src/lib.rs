@@ -3,7 +3,7 @@
 use std::hint::black_box;
 
 use sconce_sdk::context::{Level, log};
-use sconce_sdk::{Error, Result, Turn, Value, json};
+use sconce_sdk::{Error, Result, Turn, Value, context, json};
 
 /// Commits the fault of this name. Any other name does nothing.
 pub fn commit(fault: &str) -> Result<()> {
@@ -19,6 +19,7 @@ pub fn commit(fault: &str) -> Result<()> {
         "big-call" => log(Level::Debug, &"x".repeat(8 << 20)),
         "log-flood" => (0..100_000).for_each(|_| log(Level::Warn, "flood\nforged line")),
         "refuse" => return Err(Error::new(422, "refused", "the plugin says no")),
+        "big-error" => return Err(Error::invalid("x".repeat(1 << 20))),
         "bad-status" => return Err(Error::new(200, "fine", "an error that claims success")),
         _ => {}
     }
@@ -40,12 +41,14 @@ pub struct Planned {
 }
 
 impl Planned {
-    /// Reads the option `key`.
+    /// Reads the setting `key`, or else the option.
     pub fn read(turn: &Turn, key: &str) -> Result<Option<Self>> {
         let options = Value::Object(json::object(&turn.options())?);
-        Ok(options[key]["fault"].as_str().map(|fault| Self {
+        let setting = context::config(|config| Ok(config.get(key).cloned()))?;
+        let plan = setting.as_ref().unwrap_or(&options[key]);
+        Ok(plan["fault"].as_str().map(|fault| Self {
             fault: fault.to_owned(),
-            step: options[key]["step"].as_u64(),
+            step: plan["step"].as_u64(),
             steps_taken: 0,
         }))
     }

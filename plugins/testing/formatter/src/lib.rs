@@ -15,6 +15,7 @@ impl Formatter for Faulty {
                 turn.set_option("max_tokens", "1")?;
                 turn.set_option("sconce:note", "\"from a plugin\"")?;
             }
+            "ask-scores" => turn.set_option("logprobs", "1")?,
             fault => commit(fault)?,
         }
         Ok(Some(Self(planned)))
@@ -32,6 +33,7 @@ impl Formatter for Faulty {
         for delta in &mut deltas {
             match (self.0.name(), delta) {
                 ("shout", Delta::Text(text)) => *text = text.to_uppercase(),
+                ("redact", Delta::Text(text)) => *text = text.replace("there", "*****"),
                 ("set-options", Delta::Text(text)) => *text = turn.options(),
                 // An API plugin skips these, so only the host's count of them can end the flood.
                 ("flood", delta) => *delta = Delta::Other(format!("{:60000}", "{}")),

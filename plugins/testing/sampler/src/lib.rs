@@ -26,6 +26,10 @@ impl Sampler for Faulty {
             "stop" => turn.stop("content_filter"),
             fault => commit(fault)?,
         }
+        if self.0.name() == "scan" {
+            // No fault: this is as much as an honest sampler does at each step.
+            std::hint::black_box(logits.all().into_iter().fold(f32::MIN, f32::max));
+        }
         Ok(true)
     }
 }
