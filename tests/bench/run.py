@@ -11,7 +11,9 @@ from functools import partial
 
 import chart
 import engine
+import live
 import serving
+import throttle
 from support import ROOT, WORK, Figures
 
 SECTIONS: dict[str, Callable[[], Figures]] = {
@@ -22,6 +24,9 @@ SECTIONS: dict[str, Callable[[], Figures]] = {
     "prefix-cache": serving.prefix_cache,
     "speculation": serving.speculation,
     "footprint": serving.footprint,
+    "live-plugins": live.plugins,
+    "live-models": live.models,
+    "throttle": throttle.throttle,
 }
 # On a CPU without AVX-512, the native figures are the AVX2 ones.
 if (WORK / "llama-avx2").exists():

@@ -89,30 +89,15 @@ fn one_request_more_than_the_queue_holds_is_refused_at_once() {
 
 #[test]
 fn a_full_sandbox_is_a_503_in_the_plugins_words() {
-    let server = Setup::endless()
-        .plugin("faulty-api")
-        .args(&["--plugin-instances", "2"])
-        .start();
+    // A chat takes one for the API plugin, and one for each sampler and formatter.
+    let server = Setup::endless().args(&["--plugin-instances", "3"]).start();
     let first = server.begin(CHAT, &ask("forever", json!({})));
     server.wait_for_load(1, 0);
-    // There is room for the API plugin, but not for its template.
-    assert_contains(
-        &server
-            .chat(&ask("hi", json!({})))
-            .openai_error(503, "overloaded"),
-        "2 plugin",
-    );
-    wait_for("the refused request's instance to end", || {
-        server.logs("request").pop()
-    });
-
-    let mut second = server.begin("/faulty/response-flood", &json!({}));
-    second.read_until("200 OK");
     let refused = server.chat(&ask("hi", json!({})));
-    refused.openai_error(503, "overloaded");
+    assert_contains(&refused.openai_error(503, "overloaded"), "3 plugin");
     assert_eq!(refused.header("retry-after"), "1");
 
-    drop((first, second));
+    drop(first);
     wait_for("room again", || {
         (server.chat(&ask("hi", json!({}))).status == 200).then_some(())
     });

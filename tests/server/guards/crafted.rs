@@ -1,0 +1,66 @@
+//! Faults that Rust cannot be made to commit, written in WebAssembly's binary form.
+
+use crate::harness::plugin;
+
+/// `(loop (br 0))`
+pub const LOOP: &[u8] = b"\x03\x40\x0c\x00\x0b";
+
+/// `(loop (drop (table.grow (ref.null func) (i32.const 1))) (br 0))`
+pub const GROW_TABLE: &[u8] = b"\x03\x40\xd0\x70\x41\x01\xfc\x0f\x00\x1a\x0c\x00\x0b";
+
+/// `(call 0)`, which is the function itself.
+pub const RECURSE: &[u8] = b"\x10\x00";
+
+/// `(loop)`, which does nothing but is much work for the compiler.
+pub const EMPTY_LOOP: &[u8] = b"\x03\x40\x0b";
+
+const MODULE_SECTION: u8 = 1;
+const INSTANCE_SECTION: u8 = 2;
+
+/// A well-behaved sampler with one more module, which has a table and `copies` of this function,
+/// and runs the first as it starts.
+pub fn sampler_that_starts_with(instructions: &[u8], copies: usize) -> Vec<u8> {
+    let function = sized(&[b"\x00", instructions, b"\x0b"].concat());
+    let module = [
+        b"\0asm\x01\0\0\0".to_vec(),
+        section(1, b"\x01\x60\x00\x00"),
+        section(3, &sized(&vec![0; copies])),
+        section(4, b"\x01\x70\x00\x00"),
+        section(8, b"\x00"),
+        section(10, &[number(copies), function.repeat(copies)].concat()),
+    ];
+    let encoder = wit_component::ComponentEncoder::default();
+    let mut encoder = encoder.module(&plugin("example-no-repeat")).unwrap();
+    let mut component = encoder.encode().unwrap();
+    let index = count_modules(&component);
+    component.extend(section(MODULE_SECTION, &module.concat()));
+    component.extend(section(INSTANCE_SECTION, &[1, 0, index, 0]));
+    component
+}
+
+fn count_modules(component: &[u8]) -> u8 {
+    let (mut count, mut rest) = (0, &component[8..]);
+    while let [id, after @ ..] = rest {
+        let (digits, body) = after.split_at(after.iter().position(|&byte| byte < 128).unwrap() + 1);
+        let size = (digits.iter()).rfold(0, |size, &byte| size << 7 | usize::from(byte & 127));
+        count += u8::from(*id == MODULE_SECTION);
+        rest = &body[size..];
+    }
+    count
+}
+
+fn section(id: u8, body: &[u8]) -> Vec<u8> {
+    [vec![id], sized(body)].concat()
+}
+
+fn sized(bytes: &[u8]) -> Vec<u8> {
+    [&number(bytes.len()), bytes].concat()
+}
+
+/// In LEB128.
+fn number(value: usize) -> Vec<u8> {
+    match value {
+        0..128 => vec![value as u8],
+        _ => [vec![value as u8 | 128], number(value >> 7)].concat(),
+    }
+}
