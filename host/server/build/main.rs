@@ -1,4 +1,4 @@
-//! Builds the built-in plugins, and lists them for `src/serve/plugins.rs` to embed.
+//! Builds the built-in plugins, and lists them for `src/live/plugins/files.rs` to embed.
 
 mod plugins;
 mod toolchain;

@@ -9,10 +9,11 @@ use sconce_engine::{Engine, EngineConfig};
 use sconce_kernels::{Backend, DeviceChoice, Format, Level};
 use sconce_models::{LoadOptions, LoadedModel, ModelInfo, Tokenizer};
 
-const QUANTIZED_FORMATS: [Format; 3] = [Format::Q8_0, Format::Q4_0, Format::Q4K];
+/// What `--quantize` can convert to.
+pub const QUANTIZED_FORMATS: [Format; 3] = [Format::Q8_0, Format::Q4_0, Format::Q4K];
 
 /// How to load and run models.
-#[derive(clap::Args)]
+#[derive(Clone, clap::Args)]
 #[command(next_help_heading = "Models")]
 pub struct ModelArgs {
     /// Where to compute: cpu, cuda, cuda:N or metal
@@ -30,15 +31,15 @@ pub struct ModelArgs {
 
     /// Quantize the weights while loading them
     #[arg(long, value_name = "FORMAT", value_parser = quantized_format())]
-    quantize: Option<Format>,
+    pub quantize: Option<Format>,
 
     /// Memory for each model's KV cache, such as 2GiB [default: from free memory]
     #[arg(long, value_name = "SIZE")]
-    kv_memory: Option<ByteSize>,
+    pub kv_memory: Option<ByteSize>,
 
     /// The most tokens in a prompt and its reply [default: the model's own]
     #[arg(long, value_name = "TOKENS", value_parser = positive())]
-    context_length: Option<usize>,
+    pub context_length: Option<usize>,
 
     /// The most sequences that one model computes together
     #[arg(long, value_name = "N", value_parser = positive())]
@@ -64,7 +65,7 @@ pub struct ModelArgs {
 
     /// A smaller model with the same vocabulary, to guess the next tokens. The reply is the same
     #[arg(long, value_name = "MODEL")]
-    draft: Option<String>,
+    pub draft: Option<String>,
 
     /// How long one step may take before /ready reports the engine as wedged
     #[arg(long, value_name = "TIME")]

@@ -1,30 +1,31 @@
 //! What a new user sees once the server is ready.
 
 use std::io::Write;
-use std::net::{Ipv4Addr, Ipv6Addr, SocketAddr};
+use std::net::SocketAddr;
 
 use sconce_sandbox::{Example, PluginSet};
 
+use crate::data_folder::reachable;
+
 /// Prints the address, and a request to try if a plugin offers one.
-pub fn print(address: SocketAddr, plugins: &PluginSet) {
+pub fn print(address: SocketAddr, plugins: &PluginSet, needs_key: bool) {
     let mut text = format!("Listening on http://{address}\n");
     if let Some(example) = plugins
         .iter()
         .find_map(|plugin| plugin.manifest().example.as_ref())
     {
-        text += &format!("Try it:\n  {}\n", curl_line(address, example));
+        let key = match needs_key {
+            true => r#" -H "Authorization: Bearer $SCONCE_API_KEY""#,
+            false => "",
+        };
+        text += &format!("Try it:\n  {}{key}\n", curl_line(address, example));
     }
     // Nobody has to read stdout for the server to run.
     let _ = std::io::stdout().write_all(text.as_bytes());
 }
 
-fn curl_line(mut address: SocketAddr, example: &Example) -> String {
-    if address.ip().is_unspecified() {
-        address.set_ip(match address {
-            SocketAddr::V4(_) => Ipv4Addr::LOCALHOST.into(),
-            SocketAddr::V6(_) => Ipv6Addr::LOCALHOST.into(),
-        });
-    }
+fn curl_line(address: SocketAddr, example: &Example) -> String {
+    let address = reachable(address);
     let path = example.path.trim_start_matches('/');
     let url = quote(&format!("http://{address}/{path}"));
     match &example.body {

@@ -2,30 +2,37 @@
 
 mod banner;
 mod limit_args;
-mod plugins;
 
 use std::io::ErrorKind;
 use std::net::TcpListener;
+use std::path::PathBuf;
 use std::sync::Arc;
-use std::time::Instant;
 
-use anyhow::{Context, Result, anyhow, ensure};
-use sconce_sandbox::{Sandbox, ServedModel};
+use anyhow::{Context, Result, anyhow};
+use sconce_sandbox::Sandbox;
 use tokio::runtime::Runtime;
 
-use crate::http::{self, App, HostCheck, StopSignals};
+use crate::access::{Access, AccessArgs};
+use crate::config::Tables;
+use crate::data_folder::DataFolder;
+use crate::http::{self, App, StopSignals};
+use crate::live::{Declared, Live, LiveArgs};
 use crate::model_args::ModelArgs;
+use crate::values::PluginValues;
 use limit_args::LimitArgs;
-use plugins::PluginArgs;
 
-/// The flags of `sconce serve`.
+/// The flags of `sconce serve`. Each is also a key of the config file.
 #[derive(clap::Args)]
 pub struct ServeArgs {
     /// A Hugging Face id, a folder, a .gguf file or script:FILE. The first is the default model
-    #[arg(required = true, value_name = "MODEL")]
+    #[arg(value_name = "MODEL")]
     models: Vec<String>,
 
-    /// The address to listen on. Anyone who can reach it can use the server
+    /// A TOML file that sets any of these flags, and more. The command line wins
+    #[arg(long, env = "SCONCE_CONFIG", value_name = "FILE")]
+    config: Option<PathBuf>,
+
+    /// The address to listen on
     #[arg(long, default_value = "127.0.0.1")]
     host: String,
 
@@ -33,58 +40,59 @@ pub struct ServeArgs {
     #[arg(long, default_value_t = 8080)]
     port: u16,
 
-    /// A further name that clients or a proxy may call this server by
-    #[arg(long, value_name = "NAME")]
-    allow_host: Vec<String>,
+    /// Where compiled plugins are kept [default: `sconce` in the user's cache folder]
+    #[arg(long, env = "SCONCE_CACHE_DIR", value_name = "DIR")]
+    cache_dir: Option<PathBuf>,
+
+    #[command(flatten)]
+    access_args: AccessArgs,
 
     #[command(flatten)]
     model_args: ModelArgs,
 
     #[command(flatten)]
-    plugin_args: PluginArgs,
+    live_args: LiveArgs,
 
     #[command(flatten)]
     limit_args: LimitArgs,
 }
 
 /// Serves until a signal says to stop.
-pub fn run(args: ServeArgs) -> Result<()> {
+pub fn run(args: ServeArgs, tables: Tables) -> Result<()> {
     args.model_args.set_portable_threads();
-    // What fails cheaply comes first, so that nobody waits for a download to learn of it.
-    let listener = bind(&args.host, args.port)?;
-    let address = listener.local_addr()?;
-    let limits = args.limit_args.sandbox();
-    let files = args.plugin_args.read(&limits)?;
-    let sandbox = Sandbox::new(limits, args.plugin_args.cache_dir().as_deref())?;
-
-    let compiling = std::thread::spawn({
-        let sandbox = sandbox.clone();
-        move || plugins::compile(&sandbox, files)
-    });
-    let models = load_models(&args.models, &args.model_args)?;
-    let plugins = compiling
-        .join()
-        .map_err(|_| anyhow!("the plugin compiler crashed"))??;
-
-    let app = Arc::new(App {
-        sandbox,
-        plugins: Arc::new(plugins),
-        models: models.into(),
-        host_check: HostCheck::new(address.ip(), &args.allow_host),
-        limits: args.limit_args.http(),
-    });
     let runtime = runtime().context("cannot start the server's threads")?;
-    let outcome = runtime.block_on(async {
-        sconce_sandbox::probe(&app.scope("start-up")).await?;
-        let signals = StopSignals::new().context("cannot listen for signals")?;
-        if !address.ip().is_loopback() {
-            tracing::warn!(%address, "not on loopback, and there are no keys: anyone who can reach this address can use the server");
-        }
-        banner::print(address, &app.plugins);
-        http::serve(listener, app.clone(), signals).await
-    });
+    let outcome = runtime.block_on(serve(args, tables));
     // A long text may still be with the tokenizer, and nobody is left to want it.
     runtime.shutdown_background();
+    outcome
+}
+
+async fn serve(args: ServeArgs, tables: Tables) -> Result<()> {
+    // What fails cheaply comes first, so that nobody waits for a download to learn of it.
+    let declared = Declared::new(args.models, args.live_args, tables)?;
+    let listener = bind(&args.host, args.port)?;
+    let address = listener.local_addr()?;
+    let data = DataFolder::open(&args.access_args, address).await?;
+    let cache_dir = args
+        .cache_dir
+        .or_else(|| Some(dirs::cache_dir()?.join("sconce")));
+    let values = Arc::new(PluginValues::new(data.store.clone()));
+    let sandbox = Sandbox::new(args.limit_args.sandbox(), cache_dir.as_deref(), values)?;
+    let limits = args.limit_args.http();
+    let access = Access::open(&args.access_args, data, address, &sandbox, &limits).await?;
+    let access = Arc::new(access);
+    let live = Live::start(sandbox.clone(), access.clone(), args.model_args, declared).await?;
+
+    let signals = StopSignals::new().context("cannot listen for signals")?;
+    banner::print(address, &live.plugins(), access.needs_key());
+    let app = Arc::new(App {
+        sandbox,
+        live,
+        access,
+        limits,
+    });
+    let outcome = http::serve(listener, app.clone(), signals).await;
+    app.access.close().await;
     outcome
 }
 
@@ -97,36 +105,6 @@ fn bind(host: &str, port: u16) -> Result<TcpListener> {
         ),
         _ => anyhow!("cannot listen on {host}, port {port}: {error}; check --host and --port"),
     })
-}
-
-fn load_models(specs: &[String], args: &ModelArgs) -> Result<Vec<Arc<ServedModel>>> {
-    let options = args.load_options()?;
-    let mut models: Vec<Arc<ServedModel>> = Vec::new();
-    for spec in specs {
-        let began = Instant::now();
-        let running = args.start(spec, &options)?;
-        let name = &running.info.name;
-        ensure!(
-            models.iter().all(|model| model.name() != name),
-            "two models are named `{name}`, so requests could not tell them apart; rename or \
-             leave out {spec}"
-        );
-        tracing::info!(
-            model = name,
-            format = running.info.format,
-            context_length = running.engine.context_length(),
-            mib = running.bytes >> 20,
-            backend = options.backend.to_string(),
-            ms = began.elapsed().as_millis() as u64,
-            "model loaded"
-        );
-        models.push(Arc::new(ServedModel::new(
-            running.info,
-            running.tokenizer,
-            running.engine,
-        )));
-    }
-    Ok(models)
 }
 
 /// Plugins and sockets share the cores with the kernels, so they get few threads. With only one,

@@ -1,0 +1,87 @@
+//! Loads models on one set of compute threads, within one memory budget.
+
+use std::sync::{Arc, Weak};
+use std::time::Instant;
+
+use anyhow::{Result, anyhow};
+use bytesize::ByteSize;
+use parking_lot::Mutex;
+use sconce_models::LoadOptions;
+use sconce_sandbox::ServedModel;
+use tokio::sync::oneshot;
+
+use super::ModelSpec;
+use crate::model_args::ModelArgs;
+
+pub struct Loader {
+    flags: ModelArgs,
+    options: LoadOptions,
+    pub budget: usize,
+    /// Every model in memory, after its size. One that is unloaded stays while requests hold it.
+    resident: Mutex<Vec<(usize, Weak<ServedModel>)>>,
+    /// Held for a whole load, so that two cannot count on the same memory or name.
+    pub turn: tokio::sync::Mutex<()>,
+}
+
+impl Loader {
+    /// Starts the compute threads.
+    pub fn new(flags: ModelArgs, budget: Option<usize>) -> Result<Self> {
+        Ok(Self {
+            options: flags.load_options()?,
+            flags,
+            budget: budget.unwrap_or_else(sconce_engine::free_memory),
+            resident: Mutex::default(),
+            turn: tokio::sync::Mutex::default(),
+        })
+    }
+
+    /// How much of the budget is taken.
+    pub fn used(&self) -> usize {
+        let mut resident = self.resident.lock();
+        resident.retain(|(_, model)| model.strong_count() > 0);
+        resident.iter().map(|(bytes, _)| bytes).sum()
+    }
+
+    /// Returns the model and its size. It loads on a thread of its own, since that may take minutes.
+    pub async fn load(&self, spec: &ModelSpec) -> Result<(Arc<ServedModel>, usize)> {
+        let (began, used) = (Instant::now(), self.used());
+        let (args, source) = (spec.over(&self.flags), spec.source.clone());
+        let options = LoadOptions {
+            quantize: args.quantize,
+            max_bytes: Some(self.budget.saturating_sub(used)),
+            ..self.options.clone()
+        };
+        let (sender, loaded) = oneshot::channel();
+        std::thread::Builder::new()
+            .name("model-loader".to_owned())
+            .spawn(move || sender.send(args.start(&source, &options)))?;
+        let loaded = loaded.await.map_err(|_| anyhow!("the load crashed"))?;
+        let mut running = loaded.map_err(|error| self.explain(error, used))?;
+        if let Some(name) = &spec.name {
+            running.info.name.clone_from(name);
+        }
+        let bytes = running.bytes;
+        tracing::info!(
+            model = running.info.name,
+            format = running.info.format,
+            context_length = running.engine.context_length(),
+            mib = bytes >> 20,
+            backend = self.options.backend.to_string(),
+            ms = began.elapsed().as_millis() as u64,
+            "model loaded"
+        );
+        let model = ServedModel::new(running.info, running.tokenizer, running.engine);
+        let model = Arc::new(model);
+        self.resident.lock().push((bytes, Arc::downgrade(&model)));
+        Ok((model, bytes))
+    }
+
+    /// The loader and the engine know only how much memory they were left.
+    fn explain(&self, error: anyhow::Error, used: usize) -> anyhow::Error {
+        if !error.to_string().contains("memory") {
+            return error;
+        }
+        let [used, budget] = [used, self.budget].map(|bytes| ByteSize(bytes as u64));
+        anyhow!("{error:#} (other models hold {used} of the {budget} that --memory allows)")
+    }
+}
