@@ -2,14 +2,25 @@
 
 mod harness;
 
+mod access;
+mod admin;
 mod api_faults;
+mod bodies;
+mod capabilities;
+mod chains;
+mod commands;
+mod durability;
 mod generation_faults;
+mod guards;
 mod http;
+mod live;
 mod load;
 mod logs;
+mod metrics;
 mod plugin_set;
 mod real_model;
 mod requests;
 mod sampling;
 mod start_up;
 mod streams;
+mod tenants;

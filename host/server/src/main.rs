@@ -1,10 +1,22 @@
 //! An inference server whose protocols, templates and sampling are WebAssembly plugins.
 
 mod bench;
+mod access;
+mod admin;
+mod anchor;
+mod audit;
+mod cli;
+mod config;
+mod data_folder;
 mod http;
+mod live;
 mod logging;
+mod metrics;
 mod model_args;
 mod serve;
+mod spelling;
+mod tenants;
+mod values;
 
 use std::io::Write;
 use std::process::ExitCode;
@@ -34,22 +46,51 @@ struct Cli {
 enum Command {
     /// Serve models over HTTP
     Serve(Box<serve::ServeArgs>),
+    /// Add, change and roll back the plugins of a running server
+    Plugin(cli::plugin::PluginArgs),
+    /// Choose which plugins serve a model or a tenant
+    Binding(Box<cli::binding::BindingArgs>),
+    /// Load, name and unload the models of a running server
+    Model(cli::model::ModelArgs),
+    /// Add, change and remove the tenants of a running server
+    Tenant(Box<cli::tenant::TenantArgs>),
+    /// Make and revoke API keys
+    Key(cli::key::KeyArgs),
+    /// Show the tokens used, by day, tenant and model
+    Usage(cli::usage::UsageArgs),
+    /// Show what was done through the admin API, the newest first
+    Audit(cli::audit::AuditArgs),
     /// Measure the engine's speed, or a model's perplexity
     Bench(Box<bench::BenchArgs>),
 }
 
 fn main() -> ExitCode {
-    let cli = Cli::parse();
-    let outcome = logging::start(cli.log_format).and_then(|()| match cli.command {
-        Command::Serve(args) => serve::run(*args),
-        Command::Bench(args) => bench::run(*args),
-    });
-    match outcome {
+    // The server runs itself this way to compile a plugin. It is no command for people.
+    if std::env::args_os().nth(1).is_some_and(|first| first == sconce_sandbox::COMPILER_COMMAND) {
+        return sconce_sandbox::run_compiler();
+    }
+    match run() {
         Ok(()) => ExitCode::SUCCESS,
         Err(error) => {
             // Returning the error would print it with a backtrace.
             let _ = writeln!(std::io::stderr(), "error: {error:#}");
             ExitCode::FAILURE
         }
+    }
+}
+
+fn run() -> anyhow::Result<()> {
+    let (cli, tables) = config::parse::<Cli>(&Vec::from_iter(std::env::args_os()))?;
+    logging::start(cli.log_format)?;
+    match cli.command {
+        Command::Serve(args) => serve::run(*args, tables),
+        Command::Plugin(args) => cli::plugin::run(args),
+        Command::Binding(args) => cli::binding::run(*args),
+        Command::Model(args) => cli::model::run(args),
+        Command::Tenant(args) => cli::tenant::run(*args),
+        Command::Key(args) => cli::key::run(args),
+        Command::Usage(args) => cli::usage::run(args),
+        Command::Audit(args) => cli::audit::run(args),
+        Command::Bench(args) => bench::run(*args),
     }
 }

@@ -18,6 +18,18 @@ pub struct Reply {
 
 impl Server {
     pub fn send(&self, method: &str, path: &str, headers: &[(&str, &str)], body: &str) -> Reply {
+        self.try_send(method, path, headers, body.as_bytes())
+            .unwrap()
+    }
+
+    /// For a body that is not text, or a server that may be gone.
+    pub fn try_send(
+        &self,
+        method: &str,
+        path: &str,
+        headers: &[(&str, &str)],
+        body: &[u8],
+    ) -> Result<Reply, ureq::Error> {
         let config = ureq::Agent::config_builder()
             .http_status_as_error(false)
             .proxy(None)
@@ -30,15 +42,15 @@ impl Server {
         }
         let agent = config.build().new_agent();
         let response = match method {
-            "GET" => agent.run(request.body(()).unwrap()),
+            "GET" | "DELETE" | "OPTIONS" if body.is_empty() => agent.run(request.body(()).unwrap()),
             _ => agent.run(request.body(body).unwrap()),
         };
-        let (parts, mut body) = response.unwrap().into_parts();
-        Reply {
+        let (parts, mut body) = response?.into_parts();
+        Ok(Reply {
             status: parts.status.as_u16(),
-            body: String::from_utf8(body.read_to_vec().unwrap()).unwrap(),
+            body: String::from_utf8(body.read_to_vec()?).unwrap(),
             headers: parts.headers,
-        }
+        })
     }
 
     pub fn get(&self, path: &str) -> Reply {
@@ -178,6 +190,14 @@ impl Raw {
             );
         }
         self.text()
+    }
+
+    /// Reads until `text` has come so many times in all.
+    #[track_caller]
+    pub fn read_repeats(&mut self, text: &str, times: u64) {
+        while (self.text().matches(text).count() as u64) < times {
+            assert!(self.read_more(), "the connection ended: {}", self.text());
+        }
     }
 
     /// Reads until the server closes the connection, and returns all that was received.

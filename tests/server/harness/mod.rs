@@ -1,5 +1,6 @@
 //! Starts servers, builds plugins for them, and talks to them.
 
+mod admin;
 mod client;
 mod folder;
 #[path = "../../../host/server/build/plugins.rs"]
@@ -13,6 +14,7 @@ use std::time::{Duration, Instant};
 
 use serde_json::{Value, json};
 
+pub use client::{Raw, Reply};
 pub use folder::{plugin, with_manifest};
 pub use server::{Server, Setup};
 

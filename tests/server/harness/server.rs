@@ -31,6 +31,8 @@ impl Setup {
             .current_dir(&folder)
             .env("SCONCE_CACHE_DIR", cache)
             .env("RUST_BACKTRACE", "1")
+            .env("SCONCE_DATA_DIR", folder.path().join("data"))
+            .env_remove("SCONCE_ADMIN_TOKEN")
             .env_remove("SCONCE_LOG")
             .arg("serve")
             .arg(spec);
@@ -99,17 +101,7 @@ impl Setup {
     /// Starts the server and waits until it listens.
     pub fn start(self) -> Server {
         let mut server = self.spawn();
-        server.address = wait_within(START_PATIENCE, "the server to listen", || {
-            assert_eq!(server.child.try_wait().unwrap(), None, "the server ended");
-            let stdout = server.stdout();
-            let (first_line, _) = stdout.split_once('\n')?;
-            Some(
-                first_line
-                    .strip_prefix("Listening on http://")
-                    .unwrap()
-                    .to_owned(),
-            )
-        });
+        server.wait_for_address();
         server
     }
 
@@ -163,18 +155,22 @@ impl Setup {
         } = self
             .default_flag("--port", "0")
             .default_flag("--log-format", "json");
-        let output = |name| File::create(folder.path().join(name)).unwrap();
-        command
-            .stdin(Stdio::null())
-            .stdout(output("stdout"))
-            .stderr(output("stderr"));
-        let child = command.spawn().unwrap();
         Server {
             address: String::new(),
-            child,
+            child: launch(&mut command, folder.path()),
+            command,
             folder,
         }
     }
+}
+
+fn launch(command: &mut Command, folder: &Path) -> Child {
+    let output = |name| File::create(folder.join(name)).unwrap();
+    command
+        .stdin(Stdio::null())
+        .stdout(output("stdout"))
+        .stderr(output("stderr"));
+    command.spawn().unwrap()
 }
 
 /// A running server. Dropping it kills it, and fails the test if it has panicked.
@@ -182,10 +178,31 @@ pub struct Server {
     /// Such as `127.0.0.1:4321`.
     pub address: String,
     child: Child,
+    command: Command,
     folder: TempDir,
 }
 
 impl Server {
+    fn wait_for_address(&mut self) {
+        self.address = wait_within(START_PATIENCE, "the server to listen", || {
+            assert_eq!(self.child.try_wait().unwrap(), None, "the server ended");
+            let stdout = self.stdout();
+            let (first_line, _) = stdout.split_once('\n')?;
+            let address = first_line.strip_prefix("Listening on http://");
+            Some(address.unwrap().to_owned())
+        });
+    }
+
+    /// Kills the server if it still runs, and starts it again on the same folders. The port and
+    /// the logs are new.
+    pub fn restart(&mut self) {
+        self.child.kill().unwrap();
+        self.child.wait().unwrap();
+        assert!(!self.stderr().contains("panicked"), "{}", self.stderr());
+        self.child = launch(&mut self.command, self.folder.path());
+        self.wait_for_address();
+    }
+
     /// A path in the server's working folder.
     pub fn path(&self, name: &str) -> PathBuf {
         self.folder.path().join(name)

@@ -1,159 +1,165 @@
 //! From a request to the plugin that answers it, or that words its refusal.
 
 use std::sync::Arc;
-use std::time::Duration;
 
-use axum::Extension;
-use axum::body::{Body, HttpBody};
+use axum::body::Body;
 use axum::extract::{Request, State};
 use axum::http::request::Parts;
-use axum::http::{HeaderValue, header};
-use axum::middleware::Next;
-use axum::response::Response;
+use axum::http::{HeaderValue, Method, header};
+use axum::response::{IntoResponse, Response};
 use bytes::Bytes;
 use http_body_util::BodyExt;
-use sconce_sandbox::{Error, Lookup, Scope};
-use tokio::time::{Instant, timeout, timeout_at};
+use sconce_sandbox::{Error, Lookup, Models, Route, Scope, Tenancy};
 
-use super::{App, HttpLimits};
+use super::{App, Area, RequestId, Unread, credentials};
+use crate::admin::ApiError;
+use crate::live::View;
+use crate::tenants::{Place, Visit};
 
-/// After the first `read_time`, a body must average this rate, so that a trickle cannot hold a
-/// connection for days.
-const MIN_BODY_BYTES_PER_SECOND: u64 = 8 << 10;
-
-/// How long the rest of a refused body is read and thrown away.
-const DISCARD_TIME: Duration = Duration::from_secs(2);
-
-/// How much of an unknown path a message or a log line repeats.
-const MAX_QUOTED_CHARS: usize = 200;
-
-/// Gives every request its id and its scope, and refuses those from the wrong place.
-pub async fn admit(State(app): State<Arc<App>>, mut request: Request, next: Next) -> Response {
-    let id = format!("req_{:032x}", rand::random::<u128>());
-    let scope = app.scope(&id);
-    let mut response = match app.host_check.check(request.headers()) {
-        Ok(()) => {
-            request.extensions_mut().insert(scope);
-            next.run(request).await
-        }
-        Err(fault) => {
-            let (parts, body) = request.into_parts();
-            refuse(scope, parts, body, Error::new(403, "forbidden", fault)).await
-        }
+/// Serves every request that none of the host's routes takes.
+pub async fn to_plugin(State(app): State<Arc<App>>, request: Request) -> Response {
+    if matches!(Area::of(request.uri().path()), Area::Admin | Area::Tenant) {
+        let message = "the server has no such route; /admin/openapi.json lists those that it has";
+        return ApiError::new(404, "no_such_route", message).into_response();
+    }
+    let visit = match app.access.identify(&credentials(request.headers())) {
+        Ok(identity) => Visit::new(&app.access, identity),
+        Err(error) => return refuse_stranger(&app, request, error).await,
     };
-    let id = HeaderValue::try_from(id).expect("an id is letters and digits");
-    response.headers_mut().insert("x-request-id", id);
-    response
-}
-
-/// Serves every path but the host's own.
-pub async fn to_plugin(
-    State(app): State<Arc<App>>,
-    Extension(scope): Extension<Arc<Scope>>,
-    request: Request,
-) -> Response {
-    let (parts, mut body) = request.into_parts();
-    match scope
-        .plugins()
-        .find(parts.method.as_str(), parts.uri.path())
-    {
-        Lookup::Found(route) => match read_body(&mut body, &app.limits).await {
-            Ok(bytes) => {
-                let request = sconce_sandbox::Request::new(parts, bytes);
-                sconce_sandbox::serve(scope, route, request)
-                    .await
-                    .map(Body::new)
-            }
-            Err(error) => refuse(scope, parts, body, error).await,
+    let (call, body) = Call::new(&app, visit, request);
+    match call.lookup() {
+        Lookup::Found(route) => match call.admit(body).await {
+            Ok((place, body)) => call.serve(route, place, body).await,
+            Err(error) => call.refuse(error).await,
         },
         Lookup::WrongMethod { allowed, .. } => {
             let message = format!("this path takes only {allowed}");
-            let error = Error::new(405, "method_not_allowed", message);
-            let mut response = refuse(scope, parts, body, error).await;
+            let mut response = call
+                .refuse(Error::new(405, "method_not_allowed", message))
+                .await;
             let allowed = HeaderValue::try_from(allowed).expect("methods are letters");
             response.headers_mut().insert(header::ALLOW, allowed);
             response
         }
         Lookup::NotFound => {
-            let message = format!("no plugin serves {}", quote(&parts));
-            refuse(scope, parts, body, Error::new(404, "not_found", message)).await
+            let message = format!("no plugin serves {}", call.quote());
+            call.refuse(Error::new(404, "not_found", message)).await
         }
     }
 }
 
-/// Has the plugin that owns the path word the error, if there is one.
-async fn refuse(scope: Arc<Scope>, parts: Parts, body: Body, error: Error) -> Response {
-    // Many clients read nothing until they have sent all, and closing on them would show as a
-    // broken pipe and not as this error. One that is waiting for leave to send is not given it.
-    if !parts.headers.contains_key(header::EXPECT) {
-        tokio::spawn(timeout(DISCARD_TIME, discard(body)));
-    }
-    let response = match scope
-        .plugins()
-        .find(parts.method.as_str(), parts.uri.path())
-    {
-        Lookup::Found(route) | Lookup::WrongMethod { route, .. } => {
-            let request = sconce_sandbox::Request::new(parts, Bytes::new());
-            sconce_sandbox::refuse(scope, route, request, error).await
-        }
-        Lookup::NotFound => {
-            let (id, status) = (scope.request_id(), error.status);
-            tracing::info!(
-                id,
-                route = quote(&parts),
-                status,
-                error = error.code,
-                "request"
-            );
-            sconce_sandbox::plain_error(&error)
-        }
-    };
-    response.map(Body::new)
+/// Refuses a request that is not known to be any tenant's.
+pub async fn refuse_stranger(app: &App, request: Request, error: Error) -> Response {
+    let (call, _body) = Call::new(app, Visit::of_stranger(&app.access), request);
+    call.refuse(error).await
 }
 
-/// The method and the path. The query is left out, since it may hold a prompt or a key.
-fn quote(parts: &Parts) -> String {
-    let request = format!("{} {}", parts.method, parts.uri.path());
-    request.chars().take(MAX_QUOTED_CHARS).collect()
+/// A request, with the plugins and models that it keeps to its end.
+struct Call<'a> {
+    app: &'a App,
+    id: Arc<str>,
+    parts: Parts,
+    visit: Arc<Visit>,
+    view: View,
 }
 
-async fn discard(mut body: Body) {
-    while let Some(Ok(_)) = body.frame().await {}
-}
-
-async fn read_body(body: &mut Body, limits: &HttpLimits) -> Result<Bytes, Error> {
-    let too_large = || {
-        let message = format!(
-            "the request's body is over the limit of {} bytes",
-            limits.body_bytes
-        );
-        Error::new(413, "body_too_large", message)
-    };
-    if body.size_hint().lower() > limits.body_bytes as u64 {
-        return Err(too_large());
-    }
-    let began = Instant::now();
-    let mut bytes = Vec::new();
-    loop {
-        let earned = Duration::from_secs(bytes.len() as u64 / MIN_BODY_BYTES_PER_SECOND);
-        let deadline = Instant::now().min(began + earned) + limits.read_time;
-        let Ok(frame) = timeout_at(deadline, body.frame()).await else {
-            return Err(Error::new(
-                408,
-                "body_timeout",
-                "the request's body came too slowly",
-            ));
+impl<'a> Call<'a> {
+    fn new(app: &'a App, visit: Arc<Visit>, request: Request) -> (Self, Unread) {
+        let id = RequestId::of(&request);
+        let (parts, body) = request.into_parts();
+        let body = Unread::new(&parts.headers, body);
+        let call = Self {
+            view: app.live.view(visit.tenant()),
+            app,
+            id,
+            parts,
+            visit,
         };
-        let Some(frame) = frame else {
-            return Ok(bytes.into());
+        (call, body)
+    }
+
+    fn lookup(&self) -> Lookup {
+        let (method, path) = (self.parts.method.as_str(), self.parts.uri.path());
+        match Area::of(path) {
+            Area::Plugins => self.view.plugins.find(method, path),
+            _ => Lookup::NotFound,
+        }
+    }
+
+    /// Holds the request against its tenant's limits, and only then reads its body.
+    async fn admit(&self, body: Unread) -> Result<(Place, Bytes), Error> {
+        let tenant = self.visit.tenant();
+        // A tenant with no tokens left may still list models. Each generation is checked anyway.
+        if self.parts.method == Method::POST {
+            tenant.check_tokens(0)?;
+        }
+        let place = tenant.begin_request()?;
+        let (bodies, limit) = (&self.app.access.bodies, self.app.limits.body_bytes);
+        let body = bodies
+            .read(body, Some(self.visit.identity()), limit)
+            .await?;
+        Ok((place, body))
+    }
+
+    async fn serve(self, route: Arc<Route>, place: Place, body: Bytes) -> Response {
+        let View {
+            plugins,
+            models,
+            watcher,
+        } = self.view;
+        let sandbox = self.app.sandbox.clone();
+        let scope = Scope::new(sandbox, plugins, models, self.visit, &self.id, watcher);
+        let request = sconce_sandbox::Request::new(self.parts, body);
+        let response = sconce_sandbox::serve(scope, route, request).await;
+        // The place goes with the body, so it is free before the client can send its next request.
+        let hold = move |error| {
+            let _held = &place;
+            error
         };
-        let frame =
-            frame.map_err(|_| Error::invalid("the request's body is cut short or malformed"))?;
-        if let Some(data) = frame.data_ref() {
-            if bytes.len() + data.len() > limits.body_bytes {
-                return Err(too_large());
+        response.map(|body| Body::new(body.map_err(hold)))
+    }
+
+    /// Has the plugin that owns the path word the error, if there is one.
+    async fn refuse(self, error: Error) -> Response {
+        self.visit.count_refusal(&error);
+        let retry_after = ApiError::from(error.clone()).retry_after;
+        let mut response = match self.lookup() {
+            Lookup::Found(route) | Lookup::WrongMethod { route, .. } => {
+                // With no models, so that wording a refusal cannot serve the request after all.
+                let (sandbox, models) = (self.app.sandbox.clone(), Models::default());
+                let scope = Scope::new(
+                    sandbox,
+                    self.view.plugins,
+                    models,
+                    self.visit,
+                    &self.id,
+                    None,
+                );
+                let request = sconce_sandbox::Request::new(self.parts, Bytes::new());
+                sconce_sandbox::refuse(scope, route, request, error).await
             }
-            bytes.extend_from_slice(data);
+            Lookup::NotFound => {
+                tracing::info!(
+                    id = &*self.id,
+                    tenant = self.visit.name(),
+                    route = self.quote(),
+                    status = error.status,
+                    error = error.code,
+                    "request"
+                );
+                sconce_sandbox::plain_error(&error)
+            }
+        };
+        if let Some(seconds) = retry_after {
+            let header = response.headers_mut().entry(header::RETRY_AFTER);
+            header.or_insert(seconds.into());
         }
+        response.map(Body::new)
+    }
+
+    /// The method and the path. The query is left out, since it may hold a prompt or a key.
+    fn quote(&self) -> String {
+        let request = format!("{} {}", self.parts.method, self.parts.uri.path());
+        self.app.access.audit.hide(&request)
     }
 }

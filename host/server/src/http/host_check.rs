@@ -1,4 +1,4 @@
-//! Keeps web pages away from a server that has no keys.
+//! Keeps web pages away, which matters most while the server has no keys.
 //!
 //! A page can post to any address, and the browser then names it in `Origin`. A page can also
 //! point its own name at this machine (DNS rebinding), and that name then shows in `Host`.
@@ -24,8 +24,12 @@ impl HostCheck {
         }
     }
 
-    /// The reason to refuse a request, if there is one.
-    pub fn check(&self, headers: &HeaderMap) -> Result<(), &'static str> {
+    /// The reason to refuse a request, if there is one. `is_guest` says which other origins may.
+    pub fn check(
+        &self,
+        headers: &HeaderMap,
+        is_guest: impl Fn(&str) -> bool,
+    ) -> Result<(), &'static str> {
         let all = |name| {
             let values = headers.get_all(name).into_iter();
             values.map(|value| value.to_str().unwrap_or_default())
@@ -41,8 +45,11 @@ impl HostCheck {
             let parts = origin.split_once("://");
             parts.is_some_and(|(_, authority)| authority.eq_ignore_ascii_case(host))
         };
-        if !all(header::ORIGIN).all(is_own) {
-            return Err("this server does not take requests from pages of another Origin");
+        if !all(header::ORIGIN).all(|origin| is_own(origin) || is_guest(origin)) {
+            return Err(
+                "this server does not take requests from pages of another Origin; --cors-origin \
+                 allows one, though never for /admin/ or /metrics",
+            );
         }
         Ok(())
     }
@@ -77,7 +84,7 @@ mod tests {
         headers.extend(origin.map(|origin| (header::ORIGIN, origin.parse().unwrap())));
         let names: Vec<_> = names.iter().map(|&name| name.to_owned()).collect();
         HostCheck::new(address.parse().unwrap(), &names)
-            .check(&headers)
+            .check(&headers, |_| false)
             .is_ok()
     }
 

@@ -1,6 +1,9 @@
 //! The HTTP server: the host's own routes, and the way to the plugins' routes.
 
+mod bodies;
+mod cors;
 mod dispatch;
+mod front;
 mod host_check;
 mod listener;
 mod probes;
@@ -10,30 +13,37 @@ mod write_deadline;
 use std::sync::Arc;
 use std::time::Duration;
 
+use axum::Router;
+use axum::http::Method;
+use axum::middleware::from_fn_with_state;
 use axum::routing::get;
-use axum::{Router, middleware};
-use sconce_sandbox::{PluginSet, Sandbox, Scope, ServedModel};
+use sconce_sandbox::Sandbox;
 
+pub use bodies::{Bodies, Unread};
+pub use cors::CorsOrigins;
+pub use front::{Area, REQUEST_ID, RequestId, credentials};
 pub use host_check::HostCheck;
 pub use listener::serve;
 pub use signals::StopSignals;
 
-/// The paths that no plugin may take.
-pub const HOST_PATHS: &[&str] = &["/health", "/ready"];
+use crate::access::Access;
+use crate::admin::{self, ApiError};
+use crate::live::Live;
+use crate::metrics;
 
-/// Whom requests run for, since the server has no keys to tell clients apart.
-const TENANT: &str = "default";
+/// The paths that no plugin may take, each with all that is below it.
+pub const HOST_PATHS: &[&str] = &[
+    "/health", "/ready", "/metrics", "/admin", "/tenant", "/console",
+];
 
 /// All that requests are served from.
 pub struct App {
     /// Where plugins run.
     pub sandbox: Arc<Sandbox>,
-    /// The plugins that new requests get.
-    pub plugins: Arc<PluginSet>,
-    /// The default one first.
-    pub models: Arc<[Arc<ServedModel>]>,
-    /// Which names and web pages may reach the server.
-    pub host_check: HostCheck,
+    /// The plugins and models that new requests get.
+    pub live: Arc<Live>,
+    /// Who may use them.
+    pub access: Arc<Access>,
     /// The limits on clients.
     pub limits: HttpLimits,
 }
@@ -52,19 +62,25 @@ pub struct HttpLimits {
     pub shutdown_time: Duration,
 }
 
-impl App {
-    /// Pins the plugins and models for one request.
-    pub fn scope(&self, request_id: &str) -> Arc<Scope> {
-        let (sandbox, plugins) = (self.sandbox.clone(), self.plugins.clone());
-        Scope::new(sandbox, plugins, self.models.clone(), TENANT, request_id)
-    }
-}
-
+/// A request meets the layers from the last to the first.
 fn router(app: Arc<App>) -> Router {
-    Router::new()
+    let mut router = Router::new()
         .route("/health", get(probes::health))
         .route("/ready", get(probes::ready))
+        .route("/metrics", get(metrics::scrape))
+        .merge(admin::router())
+        .method_not_allowed_fallback(wrong_method)
         .fallback(dispatch::to_plugin)
-        .layer(middleware::from_fn_with_state(app.clone(), dispatch::admit))
+        .layer(from_fn_with_state(app.clone(), front::guard_tenant_area));
+    if let Some(cors) = app.access.cors.layer() {
+        router = router.layer(cors);
+    }
+    router
+        .layer(from_fn_with_state(app.clone(), front::receive))
         .with_state(app)
+}
+
+async fn wrong_method(method: Method) -> ApiError {
+    let message = format!("this path does not take {method}; the Allow header has what it does");
+    ApiError::new(405, "method_not_allowed", message)
 }

@@ -18,7 +18,7 @@ pub async fn health() -> Json<Value> {
 pub async fn ready(State(app): State<Arc<App>>) -> (StatusCode, Json<Value>) {
     let mut all_ready = true;
     let mut models = Vec::new();
-    for model in app.models.iter() {
+    for model in app.live.models().iter() {
         let ready = model.engine().is_ready();
         all_ready &= ready;
         models

@@ -1,0 +1,121 @@
+//! Usage on its way to the store.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+use std::time::Duration;
+
+use jiff::Timestamp;
+use jiff::civil::Date;
+use jiff::tz::Offset;
+use parking_lot::Mutex;
+use sconce_store::{Counts, Store, UsageFilter, UsageKey};
+use tokio::sync::{Notify, RwLock};
+
+/// How long usage gathers before it is written, and so the most that a crash loses.
+const FLUSH_DELAY: Duration = Duration::from_secs(2);
+
+type Rows = BTreeMap<UsageKey, Counts>;
+
+/// The day that usage is counted under.
+pub fn today() -> Date {
+    Offset::UTC.to_datetime(Timestamp::now()).date()
+}
+
+/// Adds up usage in memory, and writes it a moment later.
+pub struct Ledger {
+    store: Store,
+    unwritten: Mutex<Rows>,
+    has_unwritten: Notify,
+    /// Held alone while rows move to the store, so that a reader sees each exactly once.
+    moving: RwLock<()>,
+    is_behind: AtomicBool,
+}
+
+impl Ledger {
+    /// Starts the task that writes. It sleeps for as long as nothing is used.
+    pub(super) fn start(store: Store) -> Arc<Self> {
+        let ledger = Arc::new(Self {
+            store,
+            unwritten: Mutex::default(),
+            has_unwritten: Notify::new(),
+            moving: RwLock::default(),
+            is_behind: AtomicBool::new(false),
+        });
+        let writer = ledger.clone();
+        tokio::spawn(async move {
+            loop {
+                writer.has_unwritten.notified().await;
+                tokio::time::sleep(FLUSH_DELAY).await;
+                writer.flush().await;
+            }
+        });
+        ledger
+    }
+
+    pub(super) fn add(&self, key: &UsageKey, counts: Counts) {
+        let mut unwritten = self.unwritten.lock();
+        match unwritten.get_mut(key) {
+            Some(row) => *row += counts,
+            None => {
+                unwritten.insert(key.clone(), counts);
+                self.has_unwritten.notify_one();
+            }
+        }
+    }
+
+    /// The rows that match, up to this instant.
+    pub async fn read(&self, filter: &UsageFilter) -> sconce_store::Result<Rows> {
+        let _still = self.moving.read().await;
+        let mut rows = self.store.usage(filter).await?;
+        for (key, &counts) in self.unwritten.lock().iter() {
+            if filter.matches(key) {
+                *rows.entry(key.clone()).or_default() += counts;
+            }
+        }
+        Ok(rows)
+    }
+
+    /// Writes what has gathered. What cannot be written is kept for the next try.
+    async fn flush(&self) {
+        let _moving = self.moving.write().await;
+        let rows = std::mem::take(&mut *self.unwritten.lock());
+        if rows.is_empty() {
+            return;
+        }
+        let outcome = self.store.add_usage(&rows).await;
+        let was_behind = self.is_behind.swap(outcome.is_err(), Relaxed);
+        match outcome {
+            Ok(()) if was_behind => tracing::info!("usage has caught up"),
+            Ok(()) => {}
+            Err(cause) => {
+                if !was_behind {
+                    tracing::error!(%cause, "usage is waiting in memory");
+                }
+                rows.iter().for_each(|(key, &counts)| self.add(key, counts));
+            }
+        }
+    }
+
+    /// Writes for the last time. What the store will not take is left in the log.
+    pub async fn close(&self) {
+        self.flush().await;
+        for (row, counts) in self.unwritten.lock().iter() {
+            tracing::error!(
+                day = %row.day,
+                tenant = row.tenant,
+                model = row.model,
+                generations = counts.generations,
+                prompt_tokens = counts.prompt_tokens,
+                cached_tokens = counts.cached_tokens,
+                output_tokens = counts.output_tokens,
+                "usage was not stored"
+            );
+        }
+    }
+
+    /// Whether the last try to write failed.
+    pub fn is_behind(&self) -> bool {
+        self.is_behind.load(Relaxed)
+    }
+}

@@ -1,0 +1,100 @@
+//! One tenant, for as long as it exists.
+
+use std::sync::Arc;
+
+use parking_lot::{Mutex, RwLock};
+use sconce_sandbox::{Account, Error, Sandbox};
+use sconce_store::TenantRecord;
+
+use super::quota::Quota;
+use super::{TenantSettings, today};
+use crate::metrics::Metrics;
+
+/// A tenant's settings, and all that is counted for it. A later one of its name shares none of it.
+pub struct Tenant {
+    id: String,
+    name: String,
+    /// In seconds since the Unix epoch.
+    pub created_at: i64,
+    /// The series that name it.
+    pub metrics: Metrics,
+    /// Held while it reads the store, so that a flood of its reads is one read ahead of others.
+    pub reading: tokio::sync::Mutex<()>,
+    settings: RwLock<Arc<TenantSettings>>,
+    account: Arc<Account>,
+    pub(super) quota: Mutex<Quota>,
+}
+
+/// One of a tenant's concurrent requests, until it is dropped.
+pub struct Place(Arc<Tenant>);
+
+impl Tenant {
+    pub(super) fn new(
+        record: TenantRecord,
+        settings: TenantSettings,
+        sandbox: &Arc<Sandbox>,
+    ) -> Arc<Self> {
+        Arc::new(Self {
+            id: record.id,
+            name: record.name,
+            created_at: record.created_at,
+            metrics: Metrics::for_tenant(),
+            reading: tokio::sync::Mutex::default(),
+            settings: RwLock::new(Arc::new(settings)),
+            account: sandbox.account(),
+            quota: Mutex::default(),
+        })
+    }
+
+    /// Never used again. Whatever belongs to the tenant is kept under it.
+    pub fn id(&self) -> &str {
+        &self.id
+    }
+
+    /// What people call it.
+    pub fn name(&self) -> &str {
+        &self.name
+    }
+
+    /// As they are now.
+    pub fn settings(&self) -> Arc<TenantSettings> {
+        self.settings.read().clone()
+    }
+
+    /// What its plugins' computing is charged to.
+    pub fn account(&self) -> &Arc<Account> {
+        &self.account
+    }
+
+    /// Its requests that have been admitted and not yet answered in full.
+    pub fn running_requests(&self) -> u64 {
+        self.quota.lock().running
+    }
+
+    /// The tokens that count against this month's budget.
+    pub fn tokens_this_month(&self) -> u64 {
+        self.quota.lock().month_tokens(today())
+    }
+
+    /// Admits a request, within the limits on requests a minute and at once.
+    pub fn begin_request(self: &Arc<Self>) -> Result<Place, Error> {
+        self.quota.lock().begin_request(&self.settings())?;
+        Ok(Place(self.clone()))
+    }
+
+    /// Refuses if the limits on tokens would leave none after `pending` more.
+    pub fn check_tokens(&self, pending: u64) -> Result<(), Error> {
+        let settings = self.settings();
+        self.quota.lock().check_tokens(&settings, pending, today())
+    }
+
+    pub(super) fn replace_settings(&self, settings: TenantSettings) {
+        *self.settings.write() = Arc::new(settings);
+    }
+}
+
+impl Drop for Place {
+    fn drop(&mut self) {
+        self.0.quota.lock().running -= 1;
+    }
+}

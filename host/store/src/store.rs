@@ -1,0 +1,120 @@
+//! Opening and closing the database.
+
+use std::path::Path;
+
+use sqlx::any::AnyPoolOptions;
+use sqlx::{AnyConnection, AnyPool, Connection};
+
+use crate::{Error, Result, migrations};
+
+const READ_CONNECTIONS: u32 = 2;
+
+/// With these a commit survives a power cut, and readers never wait for the writer. The log
+/// shrinks again after a large write, such as a plugin's file.
+const PRAGMAS: &str = "PRAGMA journal_mode = WAL; PRAGMA synchronous = FULL; \
+                       PRAGMA foreign_keys = ON; PRAGMA journal_size_limit = 8388608";
+
+/// A handle to the database. Clones share its connections.
+#[derive(Clone)]
+pub struct Store {
+    pub(crate) reads: AnyPool,
+    /// One connection, so that writers queue in order rather than poll for SQLite's lock.
+    pub(crate) writes: AnyPool,
+}
+
+impl Store {
+    /// Opens or creates the file, and brings its schema up to date.
+    pub async fn open(path: &Path) -> Result<Self> {
+        sqlx::any::install_default_drivers();
+        let url = url(path)?;
+        // A pool would try for half a minute, and then hide the cause.
+        let mut trial = AnyConnection::connect(&url).await?;
+        sqlx::raw_sql(PRAGMAS).execute(&mut trial).await?;
+        let store = Self {
+            writes: pool(1).connect(&url).await?,
+            reads: pool(READ_CONNECTIONS).connect_lazy(&url)?,
+        };
+        trial.close().await?;
+        migrations::run(&store).await?;
+        store.ensure_default_tenant().await?;
+        Ok(store)
+    }
+
+    /// Waits for running statements, and leaves the database as one file.
+    pub async fn close(&self) {
+        self.reads.close().await;
+        self.writes.close().await;
+    }
+
+    /// One of the few things that are known of the store as a whole.
+    pub(crate) async fn fact(&self, name: &str) -> Result<Option<String>> {
+        let query = sqlx::query_scalar("SELECT value FROM facts WHERE name = $1");
+        Ok(query.bind(name).fetch_optional(&self.writes).await?)
+    }
+}
+
+/// Seconds since the Unix epoch.
+pub fn now() -> i64 {
+    jiff::Timestamp::now().as_second()
+}
+
+/// This many unguessable bytes, in hexadecimal.
+pub fn random_hex(bytes: usize) -> String {
+    let byte = |_| format!("{:02x}", rand::random::<u8>());
+    (0..bytes).map(byte).collect()
+}
+
+/// Connections never expire, since watching for that would wake an idle server.
+fn pool(connections: u32) -> AnyPoolOptions {
+    AnyPoolOptions::new()
+        .max_connections(connections)
+        .idle_timeout(None)
+        .max_lifetime(None)
+        .test_before_acquire(false)
+        .after_connect(|connection, _| {
+            Box::pin(async move { sqlx::raw_sql(PRAGMAS).execute(connection).await.map(drop) })
+        })
+}
+
+/// Every byte is escaped, so that no part of the path reads as a part of the URL.
+fn url(path: &Path) -> Result<String> {
+    let path = std::path::absolute(path).map_err(|error| Error::Failed(error.to_string()))?;
+    let path = path
+        .to_str()
+        .ok_or_else(|| Error::Failed("its path is not UTF-8; choose another".to_owned()))?;
+    let escaped: String = path.bytes().map(|byte| format!("%{byte:02X}")).collect();
+    Ok(format!("sqlite:{escaped}?mode=rwc"))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[tokio::test]
+    async fn any_folder_name_holds_a_store() {
+        let folder = tempfile::tempdir().unwrap();
+        let path = folder.path().join("é 100%41 ?mode=ro#x.db");
+        Store::open(&path).await.unwrap().close().await;
+        assert!(path.metadata().unwrap().len() > 0);
+    }
+
+    #[tokio::test]
+    async fn commits_are_synced_to_the_disk() {
+        let (store, _folder) = crate::testing::store().await;
+        let level = sqlx::query_scalar::<_, i64>("PRAGMA synchronous");
+        assert_eq!(level.fetch_one(&store.writes).await.unwrap(), 2);
+    }
+
+    #[tokio::test]
+    async fn a_file_that_is_no_database_is_reported_and_left_alone() {
+        let folder = tempfile::tempdir().unwrap();
+        let (path, text) = (
+            folder.path().join("store.db"),
+            "not a database\n".repeat(99),
+        );
+        std::fs::write(&path, &text).unwrap();
+        let error = Store::open(&path).await.err().unwrap();
+        assert!(matches!(error, Error::Damaged(_)), "{error}");
+        assert_eq!(std::fs::read_to_string(&path).unwrap(), text);
+    }
+}
