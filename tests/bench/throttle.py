@@ -22,6 +22,10 @@ HELLO = [{"role": "user", "content": "Hello"}]
 LOADS: dict[str, tuple[str, Mapping[str, object]]] = {
     "api_loops": ("/t/rogue/faulty/loop", {}),
     "sampler_loops": ("/v1/chat/completions", {"messages": HELLO, "sampler": {"fault": "loop"}}),
+    "policy_loops": (
+        "/v1/chat/completions",
+        {"messages": HELLO, "sampler": {"fault": "loop", "step": 1}},
+    ),
     "tokenizing": ("/t/rogue/faulty/tokenize", {}),
 }
 

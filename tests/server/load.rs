@@ -4,6 +4,7 @@ use std::thread;
 
 use serde_json::json;
 
+use crate::guards::guard_count;
 use crate::harness::{CHAT, Setup, ask, assert_contains, wait_for};
 
 #[test]
@@ -160,6 +161,9 @@ fn a_request_past_its_time_limit_is_stopped() {
         .openai_error(504, "timeout");
     let streamed = server.chat(&ask("forever", json!({ "stream": true })));
     assert!(streamed.events().last().unwrap()["error"].is_object());
+    wait_for("both to be counted", || {
+        (guard_count(&server, "timeout") == 2).then_some(())
+    });
     server.wait_for_load(0, 0);
 }
 

@@ -49,6 +49,7 @@ pub struct Limits {
 
 impl Default for Limits {
     fn default() -> Self {
+        let cores = std::thread::available_parallelism().map_or(1, usize::from);
         Self {
             memory_bytes: 256 * MIB,
             cpu_time: Duration::from_secs(5),
@@ -60,7 +61,7 @@ impl Default for Limits {
             log_bytes: 64 << 10,
             response_bytes: 256 * MIB,
             module_bytes: 64 * MIB,
-            tenant_cpu_share: 0.05,
+            tenant_cpu_share: 0.05 * cores.div_ceil(2) as f64,
             tenant_memory_bytes: 4096 * MIB,
             compile_time: Duration::from_secs(120),
             compile_memory_bytes: 2048 * MIB,

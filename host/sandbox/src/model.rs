@@ -7,6 +7,7 @@ use sconce_engine::Engine;
 use sconce_models::{ModelInfo, Tokenizer};
 use serde_json::{Value, json};
 
+use crate::account::{HeapSize, MemoryLease};
 use crate::bindings::types::Segment;
 use crate::{Account, Error};
 
@@ -121,6 +122,7 @@ impl ServedModel {
         if text_bytes + prompt.len() <= INLINE_TEXT_BYTES {
             return Ok((encode(&self.tokenizer, &prompt)?, Duration::ZERO));
         }
+        let _memory = MemoryLease::of(account, prompt.heap_size())?;
         let tokenizer = self.tokenizer.clone();
         let (tokens, time) = account.offload(move || encode(&tokenizer, &prompt)).await?;
         Ok((tokens?, time))

@@ -10,6 +10,9 @@ use sconce_engine::Owner;
 use crate::account::{MemoryLease, Reservation};
 use crate::{Account, Models, PluginSet, Sandbox, Tenancy, Usage, Watcher};
 
+/// An API plugin could otherwise flood the log by calling a sampler that traps.
+const MAX_FAULT_LINES: usize = 16;
+
 /// One request's view of the server. It keeps the plugins and models that it began with.
 pub struct Scope {
     pub(crate) sandbox: Arc<Sandbox>,
@@ -21,6 +24,7 @@ pub struct Scope {
     pub(crate) request_id: String,
     pub(crate) slots: Reservation,
     pub(crate) log_bytes: Allowance,
+    pub(crate) fault_lines: Allowance,
     pub(crate) formatted_bytes: Allowance,
     /// What formatters returned waits in the host until the API plugin reads it.
     pub(crate) formatted_memory: MemoryLease,
@@ -49,6 +53,7 @@ impl Scope {
     ) -> Arc<Self> {
         Arc::new(Self {
             log_bytes: Allowance(sandbox.limits.log_bytes.into()),
+            fault_lines: Allowance(MAX_FAULT_LINES.into()),
             formatted_bytes: Allowance(sandbox.limits.response_bytes.into()),
             formatted_memory: MemoryLease::new(tenant.account()),
             slots: Reservation::new(tenant.account().clone()),

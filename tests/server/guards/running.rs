@@ -2,7 +2,7 @@
 
 use serde_json::{Value, json};
 
-use super::Neighbours;
+use super::{Neighbours, guard_count};
 use crate::api_faults::TIGHT_LIMITS;
 use crate::harness::{ask, assert_contains};
 
@@ -44,6 +44,15 @@ fn hoards_and_floods_are_cut_off() {
     pair.guarded("log", || post("log-flood"));
     let lines = pair.server.logs("plugin log").len();
     assert!((1..512).contains(&lines), "{lines}");
+}
+
+#[test]
+fn a_plugin_cannot_flood_the_log_with_another_plugins_faults() {
+    let pair = Neighbours::start(&[], &["faulty-api", "faulty-sampler"]);
+    let body = json!({ "prompt": "hi", "sampler": { "fault": "trap" } });
+    assert_eq!(pair.post("/faulty/failure-flood", &body).body, "survived");
+    assert_eq!(guard_count(&pair.server, "trap"), 100);
+    assert_eq!(pair.server.logs("plugin failed").len(), 16);
 }
 
 #[test]

@@ -8,7 +8,7 @@ use crate::harness::{CHAT, Setup, ask, assert_contains, plugin, wait_for};
 #[test]
 fn a_tenant_that_keeps_computing_is_throttled_and_its_neighbour_is_not() {
     for fault in ["loop", "tokenize"] {
-        let pair = Neighbours::start(&["--plugin-cpu=1h"], &["faulty-api"]);
+        let pair = Neighbours::start(&["--plugin-cpu=1h", "--tenant-cpu=5"], &["faulty-api"]);
         let throttled = |tenant| {
             let series = "sconce_tenant_plugin_throttled_seconds_total";
             (pair.server).metric(&format!("{series}{{tenant=\"{tenant}\"}}"))
@@ -28,6 +28,9 @@ fn a_tenant_that_keeps_computing_is_throttled_and_its_neighbour_is_not() {
 fn a_tenants_instances_share_one_budget_of_memory() {
     let pair = Neighbours::start(&["--tenant-memory=32MiB"], &["faulty-api"]);
     let reply = pair.guarded("memory", || pair.post("/faulty/memory", &json!({})));
+    assert_contains(&reply.error("faulty", 503, "overloaded"), "33554432 bytes");
+    let bulky = json!({ "prompt": "hi", "unread": "x".repeat(1 << 20) });
+    let reply = pair.post("/show/events", &bulky);
     assert_contains(&reply.error("faulty", 503, "overloaded"), "33554432 bytes");
     assert_eq!(pair.post("/faulty/none", &json!({})).body, "survived");
 }

@@ -7,13 +7,15 @@ use serde_json::Value;
 
 use super::{plugins, repository, toolchain};
 
-const PACKAGES: [&str; 7] = [
+const PACKAGES: [&str; 9] = [
     "example-ask-api",
     "example-no-repeat",
     "example-plain-template",
+    "example-remember-api",
     "faulty-api",
     "faulty-formatter",
     "faulty-sampler",
+    "faulty-stamp",
     "faulty-template",
 ];
 

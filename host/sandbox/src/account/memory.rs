@@ -31,6 +31,11 @@ impl MemoryLease {
         }
     }
 
+    pub(crate) fn of(account: &Arc<Account>, bytes: usize) -> Result<Self, TenantMemoryFull> {
+        let lease = Self::new(account);
+        lease.grow(bytes).map(|()| lease)
+    }
+
     pub(crate) fn grow(&self, more: usize) -> Result<(), TenantMemoryFull> {
         let limit = self.account.memory_limit;
         let add = |held: usize| held.checked_add(more).filter(|&total| total <= limit);

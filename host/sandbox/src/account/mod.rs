@@ -1,6 +1,7 @@
 //! What all of one tenant's requests share, so that sending more of them gains it nothing.
 
 mod memory;
+mod size;
 mod slots;
 mod throttle;
 
@@ -11,6 +12,7 @@ use std::time::Duration;
 use tokio::sync::Semaphore;
 
 pub(crate) use memory::{MemoryLease, TenantMemoryFull};
+pub(crate) use size::HeapSize;
 pub(crate) use slots::{Pool, Reservation};
 use throttle::Throttle;
 

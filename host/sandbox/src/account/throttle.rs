@@ -1,7 +1,7 @@
 //! Holds back a tenant whose plugins compute much, while other tenants want the cores.
 //!
-//! A tenant earns computing time at a steady rate, and with each token drawn for it. In debt, its
-//! work runs one slice at a time; and while another tenant is generating, each slice first waits
+//! A tenant earns computing time at a steady rate, and with each token computed for it. In debt,
+//! its work runs one slice at a time; and while another tenant is generating, each slice first waits
 //! until the debt is paid. So a tenant that is alone is never kept waiting.
 
 use std::pin::pin;
@@ -18,6 +18,10 @@ const MAX_SAVINGS: Duration = Duration::from_secs(1);
 
 /// Several times what it costs to scan a large vocabulary's logits and to send the token on.
 const TOKEN_EARNINGS: Duration = Duration::from_millis(2);
+
+/// Several times what it costs to render and tokenize a token. A cached one earns nothing, since
+/// it costs the engine nothing and so could be had without end.
+const PROMPT_TOKEN_EARNINGS: Duration = Duration::from_micros(20);
 
 /// How soon a waiting tenant notices that the others have finished.
 const RECHECK: Duration = Duration::from_millis(100);
@@ -112,8 +116,9 @@ impl Throttle {
         self.ledger.lock().used += time;
     }
 
-    pub(crate) fn credit_tokens(&self, tokens: u64) {
-        self.adjust(TOKEN_EARNINGS.as_secs_f64() * tokens as f64);
+    pub(crate) fn credit_tokens(&self, prefilled: u64, drawn: u64) {
+        let for_prompt = PROMPT_TOKEN_EARNINGS.as_secs_f64() * prefilled as f64;
+        self.adjust(for_prompt + TOKEN_EARNINGS.as_secs_f64() * drawn as f64);
     }
 
     pub(crate) fn begin_generation(&self) {
@@ -175,10 +180,10 @@ mod tests {
         other.throttle.begin_generation();
         for _ in 0..100_000 {
             honest.throttle.charge(Duration::from_millis(1));
-            honest.throttle.credit_tokens(1);
+            honest.throttle.credit_tokens(0, 1);
         }
         assert!(!is_held_back(&honest.throttle).await);
-        honest.throttle.charge(Duration::from_secs(10));
+        honest.throttle.charge(HOUR);
         assert!(is_held_back(&honest.throttle).await);
     }
 }

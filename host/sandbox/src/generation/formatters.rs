@@ -5,6 +5,7 @@ use std::sync::Arc;
 use wasmtime::component::{Resource, ResourceAny};
 
 use super::SharedTurn;
+use crate::account::HeapSize;
 use crate::bindings::filters;
 use crate::bindings::types::Delta;
 use crate::instance::{Instance, borrow};
@@ -107,7 +108,7 @@ impl Filter {
             }
         }
         // The deltas wait in the host until the API plugin reads them, which it may never do.
-        let (scope, bytes) = (&warden.scope, deltas.iter().map(size).sum());
+        let (scope, bytes) = (&warden.scope, deltas.heap_size());
         if !scope.formatted_bytes.take(bytes) {
             let limit = scope.sandbox.limits.response_bytes;
             let cause = format!("it passed the limit of {limit} bytes of output");
@@ -116,19 +117,4 @@ impl Filter {
         scope.formatted_memory.grow(bytes)?;
         Ok(deltas)
     }
-}
-
-/// The memory that a delta takes.
-fn size(delta: &Delta) -> usize {
-    size_of::<Delta>()
-        + match delta {
-            Delta::Text(text)
-            | Delta::Reasoning(text)
-            | Delta::ToolCallArguments(text)
-            | Delta::Other(text) => text.len(),
-            Delta::Marker(marker) => marker.text.len(),
-            Delta::ToolCall(call) => {
-                call.id.len() + call.name.len() + call.arguments.len() + call.extra.len()
-            }
-        }
 }

@@ -24,6 +24,7 @@ pub use samplers::{PausedLogits, PlanDraft};
 pub(crate) use template::render;
 pub use turn::SharedTurn;
 
+use crate::account::{HeapSize, MemoryLease};
 use crate::bindings::inference::Event;
 use crate::bindings::types::{Conversation, Segment};
 use crate::{Error, Scope, ServedModel};
@@ -57,6 +58,11 @@ impl Generation {
         input: Input,
         options: String,
     ) -> Result<Self, Error> {
+        let input_bytes = match &input {
+            Input::Chat(conversation) => conversation.heap_size(),
+            Input::Prompt(segments) => segments.heap_size(),
+        };
+        let _input_memory = MemoryLease::of(scope.account(), input_bytes)?;
         let (admit, admitted) = oneshot::channel();
         let (sender, batches) = mpsc::unbounded_channel();
         let mut task = JoinSet::new();

@@ -17,7 +17,7 @@ use super::sequence::Sequence;
 use super::text::{Speller, StopGate};
 use super::turn::Turn;
 use super::{Batch, Input, SharedTurn, render};
-use crate::account::MemoryLease;
+use crate::account::{HeapSize, MemoryLease};
 use crate::bindings::inference::{Candidate, Event, Score, Summary};
 use crate::bindings::types::Segment;
 use crate::plugin::Chain;
@@ -83,9 +83,8 @@ impl Pipeline {
         let is_chat = formatters.is_some();
         model.check_could_fit(&segments)?;
         let (prompt, _) = model.tokenize(scope.account(), segments).await?;
-        let memory = MemoryLease::new(scope.account());
-        let tool_bytes = tools.iter().map(|tool| size_of::<String>() + tool.len());
-        memory.grow(size_of_val(&prompt[..]) + tool_bytes.sum::<usize>())?;
+        let kept_bytes = size_of_val(&prompt[..]) + tools.heap_size();
+        let memory = MemoryLease::of(scope.account(), kept_bytes)?;
         let turn = Turn::new(model.clone(), tools, prompt, options, seal);
 
         let filters = Filters::begin(&scope, formatters.unwrap_or_default(), &turn).await?;

@@ -18,6 +18,8 @@ pub(super) struct Sequence {
     events: Generation,
     /// The prompt's length, until the engine begins and it is counted.
     pending_tokens: u64,
+    /// The prompt's uncached tokens, which earn computing time once they are all computed.
+    prefilling_tokens: u64,
     output_tokens: u64,
     counts_unread: bool,
 }
@@ -44,6 +46,7 @@ impl Sequence {
             model: model.clone(),
             events,
             pending_tokens,
+            prefilling_tokens: 0,
             output_tokens: 0,
             counts_unread: true,
         })
@@ -97,6 +100,7 @@ impl Sequence {
                 usage.generations = 1;
                 usage.prompt_tokens = std::mem::take(&mut self.pending_tokens);
                 usage.cached_tokens = cached_tokens as u64;
+                self.prefilling_tokens = usage.prompt_tokens.saturating_sub(usage.cached_tokens);
                 work.first_queued.get_or_insert(queued);
             }
             Event::Token { .. } => usage.output_tokens = 1,
@@ -112,7 +116,12 @@ impl Sequence {
         drop(work);
         self.output_tokens += usage.output_tokens;
         let account = self.scope.account();
-        account.throttle.credit_tokens(usage.output_tokens);
+        if usage.generations == 0 {
+            let prefilled = std::mem::take(&mut self.prefilling_tokens);
+            account
+                .throttle
+                .credit_tokens(prefilled, usage.output_tokens);
+        }
         let recorded = self.scope.tenant.record_usage(self.model.name(), usage);
         (account.pending_tokens).fetch_sub(usage.prompt_tokens, Relaxed);
         recorded

@@ -7,6 +7,7 @@ use wasmtime::Result;
 use wasmtime::component::Resource;
 
 use super::Fallible;
+use crate::account::{HeapSize, MemoryLease};
 use crate::bindings::inference::{Event, Host, HostGeneration};
 use crate::bindings::types::{Conversation, Segment};
 use crate::generation::{self, Generation, Input};
@@ -49,6 +50,10 @@ impl Host for Guest {
 
     async fn render(&mut self, model: Model, conversation: Conversation) -> Fallible<Vec<Segment>> {
         let (scope, model) = (self.scope().clone(), self.table.get(&model)?.clone());
+        let _memory = match MemoryLease::of(scope.account(), conversation.heap_size()) {
+            Ok(lease) => lease,
+            Err(full) => return self.hand_over(Err(full.into())),
+        };
         // In a task of its own, the template's time is not counted as this plugin's.
         let mut task = JoinSet::new();
         task.spawn(async move {

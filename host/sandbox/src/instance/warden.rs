@@ -99,14 +99,16 @@ impl Warden {
         self.record.lock().failed = true;
         let (id, tenant) = (self.scope.request_id(), self.scope.tenant_name());
         let plugin = self.plugin.name();
-        tracing::warn!(
-            id,
-            tenant,
-            plugin,
-            guard = guard.name(),
-            cause,
-            "plugin failed"
-        );
+        if self.scope.fault_lines.take(1) {
+            tracing::warn!(
+                id,
+                tenant,
+                plugin,
+                guard = guard.name(),
+                cause,
+                "plugin failed"
+            );
+        }
         Error::plugin_failed(plugin, guard, cause)
     }
 

@@ -58,6 +58,7 @@ fn misbehave(fault: &str, body: &Value, response: &Response) -> Result<()> {
             let all: Result<Vec<_>> = (0..32).map(|_| generate(body)).collect();
             all?.iter().try_for_each(|one| one.for_each(|_| Ok(())))?;
         }
+        "failure-flood" => (0..100).for_each(|_| drop(generate(body))),
         "tokenize" => {
             let (model, text) = (inference::open(None)?, "word ".repeat(100_000));
             loop {
