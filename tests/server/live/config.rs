@@ -17,7 +17,7 @@ fast = "second"
 [[model]]
 source = "script:b.json"
 name = "second"
-context_length = 100
+context_length = "100"
 
 [plugin.stamp.settings]
 stamp = "[file]"

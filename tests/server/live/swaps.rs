@@ -10,7 +10,7 @@ use crate::harness::{Server, Setup, ask, wait_for};
 
 const CLIENTS: usize = 32;
 const SWAPS: usize = 200;
-const TOKENS: usize = 24;
+const TOKENS: usize = 12;
 
 /// Stops the clients, also when the swaps fail.
 struct StopOnDrop<'a>(&'a AtomicBool);
@@ -24,7 +24,7 @@ impl Drop for StopOnDrop<'_> {
 /// Streams two choices, each through an instance of its own, and returns their one stamp.
 fn stream(server: &Server) -> String {
     let fields = json!({ "stream": true, "n": 2, "max_tokens": TOKENS });
-    let reply = server.chat(&ask("forever", fields));
+    let reply = server.chat(&ask("hi", fields));
     assert!(reply.body.ends_with("data: [DONE]\n\n"), "{}", reply.body);
     let text = reply.deltas("content").concat();
     assert_eq!(text.matches("la").count(), 2 * TOKENS, "{text}");
@@ -35,7 +35,9 @@ fn stream(server: &Server) -> String {
 
 #[test]
 fn two_hundred_swaps_under_32_streams_fail_none_and_mix_none() {
-    let server = Setup::endless().start();
+    // Slow enough that the streams leave a small machine time for the swaps.
+    let script = json!({ "step_ms": 40, "replies": [{ "tokens": ["la"], "repeat": true }] });
+    let server = Setup::script(script).args(&["--no-prompt-lookup"]).start();
     let files = ["a", "b", "c"].map(stamp);
     files.iter().for_each(|file| drop(ok(server.add("", file))));
     let (swaps, stop) = (AtomicUsize::new(0), AtomicBool::new(false));

@@ -52,9 +52,26 @@ impl Source {
     pub fn parse(&self) -> Result<DeTable<'_>> {
         let document = DeTable::parse(&self.text).map_err(|error| {
             let offset = error.span().map_or(0, |span| span.start);
-            self.error(offset, format!("this is not TOML: {}", error.message()))
+            let mut fault = format!("this is not TOML: {}", error.message());
+            if let Some(odd) = self.lookalike_near(offset) {
+                let code = u32::from(odd);
+                fault +=
+                    &format!("; the line has U+{code:04X} where a plain space or quote may belong");
+            }
+            self.error(offset, fault)
         })?;
         Ok(document.into_inner())
+    }
+
+    /// What a web page or a word processor puts for a space or a quote, on the line of `offset`.
+    fn lookalike_near(&self, offset: usize) -> Option<char> {
+        let line = self.text.lines().nth(self.line(offset) - 1)?;
+        let is_odd = |c: &char| !c.is_ascii() && (c.is_whitespace() || "‘’“”\u{200b}".contains(*c));
+        line.chars().find(is_odd)
+    }
+
+    fn line(&self, offset: usize) -> usize {
+        1 + self.line_starts.partition_point(|&start| start <= offset)
     }
 
     pub fn folder(&self) -> &Path {
@@ -63,8 +80,7 @@ impl Source {
 
     /// Such as `sconce.toml:12`.
     pub fn place(&self, offset: usize) -> String {
-        let line = 1 + self.line_starts.partition_point(|&start| start <= offset);
-        format!("{}:{line}", self.path.display())
+        format!("{}:{}", self.path.display(), self.line(offset))
     }
 
     /// A mistake at an offset in the text.
@@ -90,5 +106,6 @@ fn decode(bytes: &[u8]) -> Result<String, usize> {
             good.split(|&byte| byte == b'\n').count()
         })?,
     };
-    Ok(text.trim_start_matches('\u{feff}').replace("\r\n", "\n"))
+    let text = text.trim_start_matches('\u{feff}');
+    Ok(text.replace("\r\n", "\n").replace('\r', "\n"))
 }

@@ -75,6 +75,7 @@ fn a_file_means_the_same_however_it_was_saved() {
     let wide = |unit: fn(u16) -> [u8; 2]| windows.encode_utf16().flat_map(unit).collect();
     for bytes in [
         text.into(),
+        text.replace('\n', "\r").into_bytes(),
         windows.clone().into_bytes(),
         wide(u16::to_le_bytes),
         wide(u16::to_be_bytes),
@@ -106,6 +107,8 @@ fn a_mistake_is_reported_with_its_line_and_the_nearest_key() {
         (b"plugin_config = [\n'a.b=1',\n'a=1']", 3, "NAME.KEY=JSON"),
         (b"max_body = 1\nmax-body = 2", 2, "set twice"),
         (b"port = 1\n\nhost = localhost", 3, "not TOML"),
+        ("\nport\u{a0}= 1".as_bytes(), 2, "U+00A0"),
+        ("host = “a”".as_bytes(), 1, "U+201C"),
         (b"port = 1\n# caf\xe9", 2, "not UTF-8"),
         (b"[[model]]\nsource = 'm'\nquantise = 1", 3, "`quantize`"),
         (b"[[model]]\nsource = 'm'\nport = 1", 3, "move the line"),

@@ -54,7 +54,7 @@ impl Loader {
         let (sender, loaded) = oneshot::channel();
         std::thread::Builder::new()
             .name("model-loader".to_owned())
-            .spawn(move || sender.send(args.start(&source, &options)))?;
+            .spawn(move || drop(sender.send(args.start(&source, &options))))?;
         let loaded = loaded.await.map_err(|_| anyhow!("the load crashed"))?;
         let mut running = loaded.map_err(|error| self.explain(error, used))?;
         if let Some(name) = &spec.name {

@@ -61,7 +61,10 @@ impl Shelf {
     }
 
     pub fn unknown(&self, name: &str) -> ApiError {
-        let nearest = nearest(name, self.slots.iter().map(|slot| slot.name.as_str()));
+        let aliases = self.aliases.iter().map(|(alias, _)| alias);
+        let known = self.slots.iter().map(|slot| &slot.name).chain(aliases);
+        let others = known.map(String::as_str).filter(|known| *known != name);
+        let nearest = nearest(name, others);
         let hint = nearest.map_or(String::new(), |near| format!("; the nearest is `{near}`"));
         ApiError::not_found(format!("no model named `{name}` is loaded{hint}"))
     }

@@ -39,6 +39,7 @@ pub struct ModelSpec {
 
     /// The most tokens in a prompt and its reply
     #[arg(long, value_name = "TOKENS", value_parser = positive())]
+    #[serde(default, deserialize_with = "tokens")]
     context_length: Option<usize>,
 
     /// Memory for its KV cache, such as 2GiB
@@ -123,14 +124,27 @@ fn parse_size(text: &str) -> Result<u64, String> {
 }
 
 fn size<'de, D: Deserializer<'de>>(input: D) -> Result<Option<u64>, D::Error> {
+    let expected = r#"`kv_memory` is bytes, or such as "2GiB""#;
+    number(input, expected, |text| parse_size(text).ok())
+}
+
+fn tokens<'de, D: Deserializer<'de>>(input: D) -> Result<Option<usize>, D::Error> {
+    let expected = "`context_length` is a whole number";
+    number(input, expected, |text| text.parse().ok())
+}
+
+/// A number, in quotes or not, as a flag of the same name would take it.
+fn number<'de, D: Deserializer<'de>, T>(
+    input: D,
+    expected: &str,
+    parse: fn(&str) -> Option<T>,
+) -> Result<Option<T>, D::Error> {
     let value = Value::deserialize(input)?;
-    let size = match &value {
+    let parsed = match &value {
         Value::Null => return Ok(None),
-        Value::String(text) => parse_size(text).ok(),
-        other => other.as_u64(),
+        Value::String(text) => parse(text),
+        other => other.as_u64().and_then(|whole| parse(&whole.to_string())),
     };
-    size.map(Some).ok_or_else(|| {
-        let fault = format!("`kv_memory` cannot be {value}: expected bytes, or such as \"2GiB\"");
-        D::Error::custom(fault)
-    })
+    let refusal = || D::Error::custom(format!("{expected}, and cannot be {value}"));
+    parsed.map(Some).ok_or_else(refusal)
 }
