@@ -144,6 +144,8 @@ fn on_a_full_disk_changes_fail_clearly_inference_goes_on_and_usage_catches_up() 
     let mut server = Setup::hello().start();
     let (key, leaked) = (server.tenant("a", json!({})), server.key("a"));
     let hi = ask("hi", json!({}));
+    let file = plugin("example-ask-api");
+    server.upload(&server.admin_token(), "POST", "/admin/plugins", &file);
     let log = fs::metadata(server.path("data/store.db-wal")).unwrap();
     limit_file_size(&server, Some(log.len()));
 
@@ -152,6 +154,7 @@ fn on_a_full_disk_changes_fail_clearly_inference_goes_on_and_usage_catches_up() 
         ("POST", "/admin/keys", json!({ "tenant": "a" })),
         ("PATCH", "/admin/tenants/a", json!({ "monthly_tokens": 0 })),
         ("DELETE", "/admin/tenants/a", Value::Null),
+        ("DELETE", "/admin/plugins/ask", Value::Null),
         ("DELETE", &format!("/admin/keys/{leaked}"), Value::Null),
     ] {
         let reply = server.admin(method, path, &body);
@@ -168,7 +171,8 @@ fn on_a_full_disk_changes_fail_clearly_inference_goes_on_and_usage_catches_up() 
     let behind = |is: f64| (server.metric("sconce_usage_behind") == is).then_some(());
     assert_eq!(server.chat_as(&key, &hi).status, 200);
     wait_for("a write of usage to fail", || behind(1.0));
-    assert_eq!(server.chat_as(&key, &hi).status, 200);
+    let question = json!({ "question": "hi" });
+    assert_eq!(server.send_as(&key, "POST", "/ask", &question).status, 200);
     assert_eq!(
         (generations(&server), server.get("/ready").status),
         (2, 200)
@@ -181,7 +185,7 @@ fn on_a_full_disk_changes_fail_clearly_inference_goes_on_and_usage_catches_up() 
     assert_eq!(generations(&server), 2);
     assert_eq!(server.chat_as(&later, &hi).status, 200);
     let audit = server.admin("GET", "/admin/audit", &Value::Null).body;
-    assert_eq!(audit.matches("storage_full").count(), 5);
+    assert_eq!(audit.matches("storage_full").count(), 6);
 }
 
 #[cfg(target_os = "linux")]
