@@ -1,10 +1,10 @@
 //! An inference server whose protocols, templates and sampling are WebAssembly plugins.
 
-mod bench;
 mod access;
 mod admin;
 mod anchor;
 mod audit;
+mod bench;
 mod cli;
 mod config;
 mod data_folder;
@@ -66,7 +66,10 @@ enum Command {
 
 fn main() -> ExitCode {
     // The server runs itself this way to compile a plugin. It is no command for people.
-    if std::env::args_os().nth(1).is_some_and(|first| first == sconce_sandbox::COMPILER_COMMAND) {
+    if std::env::args_os()
+        .nth(1)
+        .is_some_and(|first| first == sconce_sandbox::COMPILER_COMMAND)
+    {
         return sconce_sandbox::run_compiler();
     }
     match run() {
