@@ -26,6 +26,14 @@ const PROMPT_TOKEN_EARNINGS: Duration = Duration::from_micros(20);
 /// How soon a waiting tenant notices that the others have finished.
 const RECHECK: Duration = Duration::from_millis(100);
 
+/// Work that runs this long at a stretch, having just waited off a debt, is taken for a loop.
+const LOOP_SLICE: Duration = Duration::from_millis(4);
+
+/// For this long after a loop, the tenant's generations start this far apart. Each costs the model
+/// a prefill, which is far more than the loop that follows it is allowed.
+const PROBATION: Duration = Duration::from_secs(10);
+const PROBATION_GAP: Duration = Duration::from_secs(3);
+
 pub(crate) struct Throttle {
     /// The part of one core that the tenant earns.
     share: f64,
@@ -41,6 +49,8 @@ struct Ledger {
     updated_at: Instant,
     used: Duration,
     waited: Duration,
+    probation_ends_at: Instant,
+    next_generation_at: Instant,
 }
 
 impl Throttle {
@@ -50,6 +60,8 @@ impl Throttle {
             updated_at: Instant::now(),
             used: Duration::ZERO,
             waited: Duration::ZERO,
+            probation_ends_at: Instant::now(),
+            next_generation_at: Instant::now(),
         };
         Self {
             share,
@@ -65,17 +77,21 @@ impl Throttle {
     pub(crate) async fn run<T>(&self, work: impl Future<Output = T>) -> T {
         let mut work = pin!(work);
         loop {
-            let mut turn = None;
+            let (mut turn, mut waited) = (None, false);
             if self.adjust(0.0) < 0.0 {
                 turn = Some(self.one_at_a_time.lock().await);
                 // Slices that wake each other would keep the runtime from its sockets.
                 tokio::task::yield_now().await;
-                self.pay_off().await;
+                waited = self.pay_off().await;
             }
             let slice = std::future::poll_fn(|context| {
-                Poll::Ready(self.measure(|| work.as_mut().poll(context)).0)
+                Poll::Ready(self.measure(|| work.as_mut().poll(context)))
             });
-            if let Poll::Ready(output) = slice.await {
+            let (poll, time) = slice.await;
+            if waited && time >= LOOP_SLICE {
+                self.ledger.lock().probation_ends_at = Instant::now() + PROBATION;
+            }
+            if let Poll::Ready(output) = poll {
                 return output;
             }
             drop(turn);
@@ -83,21 +99,45 @@ impl Throttle {
         }
     }
 
-    /// Waits until the tenant has no debt. A debt that harms nobody is forgiven.
-    pub(crate) async fn pay_off(&self) {
+    /// Waits until the tenant has no debt, and returns whether it had to. A debt that harms nobody
+    /// is forgiven.
+    pub(crate) async fn pay_off(&self) -> bool {
+        let mut waited = false;
         loop {
             let debt = -self.adjust(0.0);
             if debt <= 0.0 {
-                return;
+                return waited;
             }
-            if self.all_generations.load(Relaxed) <= self.own_generations.load(Relaxed) {
+            if !self.others_are_generating() {
                 self.adjust(debt);
-                return;
+                return waited;
             }
             let wait = Duration::from_secs_f64(debt / self.share).min(RECHECK);
             tokio::time::sleep(wait).await;
             self.ledger.lock().waited += wait;
+            waited = true;
         }
+    }
+
+    /// Waits until the tenant may start a generation, which is at once unless it is on probation.
+    pub(crate) async fn pace_generation(&self) {
+        while !self.take_generation_turn() {
+            tokio::time::sleep(RECHECK).await;
+        }
+    }
+
+    fn take_generation_turn(&self) -> bool {
+        let (mut ledger, now) = (self.ledger.lock(), Instant::now());
+        let due = ledger.next_generation_at.min(ledger.probation_ends_at);
+        if now < due && self.others_are_generating() {
+            return false;
+        }
+        ledger.next_generation_at = now + PROBATION_GAP;
+        true
+    }
+
+    fn others_are_generating(&self) -> bool {
+        self.all_generations.load(Relaxed) > self.own_generations.load(Relaxed)
     }
 
     /// Charges for what `work` computes on this thread. By the wall clock, a tenant would also pay
@@ -172,6 +212,30 @@ mod tests {
         other.throttle.end_generation();
         assert_eq!(busy.throttle.run(async { 7 }).await, 7);
         assert!(busy.throttle.adjust(0.0) > -1.0, "the debt was kept");
+    }
+
+    #[tokio::test]
+    async fn after_a_loop_generations_start_far_apart_while_another_tenant_generates() {
+        let limits = Limits {
+            tenant_cpu_share: 1.0,
+            ..Limits::default()
+        };
+        let [looper, other] = accounts(&limits);
+        let throttle = &looper.throttle;
+        other.throttle.begin_generation();
+        assert!(throttle.take_generation_turn() && throttle.take_generation_turn());
+
+        throttle.charge(MAX_SAVINGS + Duration::from_millis(300));
+        let spin = async {
+            let mut spent = Duration::ZERO;
+            while spent < LOOP_SLICE {
+                spent += other.throttle.measure(Instant::now).1;
+            }
+        };
+        throttle.run(spin).await;
+        assert!(!throttle.take_generation_turn());
+        other.throttle.end_generation();
+        assert!(throttle.take_generation_turn());
     }
 
     #[tokio::test]

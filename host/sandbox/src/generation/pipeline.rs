@@ -91,6 +91,7 @@ impl Pipeline {
         let (plan, policies) = Policies::begin(&scope, &chain.samplers, &turn).await?;
         let options = turn.settle()?;
         let stops = StopGate::new(options.stop_strings)?;
+        scope.account().throttle.pace_generation().await;
         let sequence = Sequence::submit(
             &scope,
             &model,
