@@ -83,19 +83,22 @@ class Peer:
             sys.exit(f"cannot load {path}")
         self.threads = threads
         self.contexts: dict[tuple[bool, int, int], Context] = {}
-        self.best_flash: dict[str, bool] = {}
+        self.flash_settings = {name: [True, False] for name in WORKLOADS}
+        # Untimed, so that the weights are in memory.
+        Context(self.model, threads, False, 1, 32).extend(random_tokens(32), False)
 
     def rate(self, name: str) -> float:
-        """The first run tries flash attention on and off, and the faster setting counts."""
+        """The better of flash attention on and off. A setting that is far behind is dropped."""
         workload = WORKLOADS[name]
         rates = {}
-        for flash in [self.best_flash[name]] if name in self.best_flash else [True, False]:
+        for flash in self.flash_settings[name]:
             key = (flash, workload.sequences, workload.prompt)
             if key not in self.contexts:
                 self.contexts[key] = Context(self.model, self.threads, *key)
             rates[flash] = self.contexts[key].rate(workload)
-        self.best_flash[name] = max(rates, key=rates.__getitem__)
-        return max(rates.values())
+        best = max(rates.values())
+        self.flash_settings[name] = [flash for flash in rates if rates[flash] > 0.8 * best]
+        return best
 
     def perplexity(self, path: Path) -> dict[str, float]:
         """As `sconce bench --perplexity`: windows of 512, and all but the first token of each."""

@@ -2,6 +2,8 @@
 
 Each section's figures are printed, and kept in results.json in the work folder. At the end, the
 engine's figures are printed as a table and drawn in docs/performance.svg.
+
+To include ik_llama.cpp, set IK_BATCHED_BENCH to the path of its llama-batched-bench.
 """
 
 import argparse

@@ -78,9 +78,14 @@ def http() -> Figures:
                 "ollama": lambda: summarize(crowd(theirs)),
             }
         )
+    # Ollama cannot be told to go on past the end token.
+    for size in ("prompt_tokens", "reply_tokens"):
+        if sides["ollama"][size] < 0.9 * sides["sconce"][size]:
+            print(f"warning: Ollama had fewer {size}, so the two did not do the same work")
     ratios = {
         "of_engine": sides["sconce"]["decoding"] / sides["engine"]["decoding"],
         "times_ollama": sides["sconce"]["overall"] / sides["ollama"]["overall"],
+        "times_ollama_decoding": sides["sconce"]["decoding"] / sides["ollama"]["decoding"],
     }
     return {**sides, **ratios}
 

@@ -23,6 +23,8 @@ pub(crate) struct Sequence {
     pub owner: Owner,
     /// The most pages that its owner may hold.
     pub max_pages: usize,
+    /// How often a later sequence took pages that this one was waiting for.
+    pub overtaken: usize,
     /// The prompt and the reply so far. During a step, `drafted` guesses follow them.
     pub tokens: Vec<u32>,
     pub drafted: usize,
@@ -82,6 +84,7 @@ impl Sequence {
             keys: vec![PrefixKey::root(&request.owner.name)],
             owner: request.owner,
             max_pages: capacity.pages,
+            overtaken: 0,
             published: 0,
             guesses: Guesses::default(),
             logprobs: request.logprobs,

@@ -142,11 +142,21 @@ impl Backend {
         let on_cpu = self.device.is_cpu();
         match format {
             _ if self.tuned.is_some() => format,
+            _ if on_cpu && lacks_neon_dot() => Format::F32,
             Format::F16 | Format::BF16 if on_cpu => Format::F32,
             Format::Q4_1 | Format::Q5_0 | Format::Q5_1 if on_cpu => Format::Q8_0,
             _ if format.is_quantized() && format.in_candle().is_none() => Format::Q8_0,
             _ => format,
         }
+    }
+
+    /// The memory that this many weights of `format` take. On Arm, candle keeps a rearranged copy
+    /// beside quantized ones.
+    pub fn weight_bytes(&self, format: Format, count: usize) -> usize {
+        let format = self.held_as(format);
+        let doubled =
+            cfg!(target_arch = "aarch64") && self.device.is_cpu() && format.is_quantized();
+        count / format.block_len() * format.block_bytes() * if doubled { 2 } else { 1 }
     }
 
     pub(crate) fn tuned(&self) -> Option<&Arc<Cpu>> {
@@ -174,6 +184,14 @@ pub unsafe fn set_portable_threads(threads: Option<usize>) {
     let threads = threads.unwrap_or_else(default).min(MAX_THREADS);
     // SAFETY: the caller's promise.
     unsafe { std::env::set_var("RAYON_NUM_THREADS", threads.to_string()) };
+}
+
+/// candle's quantized kernels use the dot-product instruction without asking whether it is there.
+fn lacks_neon_dot() -> bool {
+    #[cfg(target_arch = "aarch64")]
+    return !std::arch::is_aarch64_feature_detected!("dotprod");
+    #[cfg(not(target_arch = "aarch64"))]
+    false
 }
 
 /// Follows the affinity mask and the cgroup's quota. A core's second hardware thread adds nothing

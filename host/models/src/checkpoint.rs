@@ -150,10 +150,10 @@ impl Checkpoint {
 
     pub(crate) fn bytes_in_memory(&self, options: &LoadOptions) -> usize {
         let sizes = self.weights.iter().map(|(&weight, tensor)| {
-            let format = options
+            let format = self.format(weight, options.quantize);
+            options
                 .backend
-                .held_as(self.format(weight, options.quantize));
-            tensor.elements() as usize / format.block_len() * format.block_bytes()
+                .weight_bytes(format, tensor.elements() as usize)
         });
         sizes.sum()
     }

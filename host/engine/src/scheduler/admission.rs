@@ -12,6 +12,10 @@ use crate::{
     sequence::Sequence,
 };
 
+/// How often a sequence that waits for pages is overtaken before the rest wait behind it; and how
+/// many such sequences one step looks past.
+const PATIENCE: usize = 8;
+
 /// What keeps a sequence waiting.
 #[derive(PartialEq)]
 enum Lack {
@@ -25,9 +29,17 @@ impl Scheduler {
     /// Lets requests in while there are places, and pages for all that is known of them.
     pub(super) fn admit(&mut self) {
         let mut passed = HashSet::new();
-        let mut pages_are_awaited = false;
-        while let Some((owner, holding, need)) = self.next_in_line(&passed, pages_are_awaited) {
+        let mut short_of_pages: Vec<String> = Vec::new();
+        while let Some((owner, holding, need)) =
+            self.next_in_line(&passed, !short_of_pages.is_empty())
+        {
             let Some(lack) = self.try_to_admit(&owner, holding) else {
+                for name in &short_of_pages {
+                    self.waiting
+                        .head_mut(name)
+                        .into_iter()
+                        .for_each(|head| head.overtaken += 1);
+                }
                 continue;
             };
             match self.richer_than(&owner, holding, need, &lack) {
@@ -36,8 +48,16 @@ impl Scheduler {
                     self.preempt(index);
                 }
                 None if lack == Lack::Place => return,
+                None if lack == Lack::Allowance => _ = passed.insert(owner.name),
                 None => {
-                    pages_are_awaited |= lack == Lack::Pages;
+                    let overtaken = self
+                        .waiting
+                        .head_mut(&owner.name)
+                        .map_or(0, |head| head.overtaken);
+                    if overtaken >= PATIENCE || short_of_pages.len() >= PATIENCE {
+                        return;
+                    }
+                    short_of_pages.push(owner.name.clone());
                     passed.insert(owner.name);
                 }
             }
@@ -55,13 +75,13 @@ impl Scheduler {
             return None;
         }
         let holdings = holdings(&self.running);
-        let candidates = self.waiting.heads().filter_map(|(head, served)| {
+        let candidates = self.waiting.heads().filter_map(|(head, turn)| {
             let holding = holdings.get(&*head.owner.name).copied().unwrap_or_default();
             let stands_back =
                 passed.contains(&head.owner.name) || (pages_are_awaited && holding.places > 0);
             // The bits of floats that are not negative are in the same order as the floats.
             let share = head.owner.weigh(holding.places);
-            let rank = (share.to_bits(), served.to_bits(), head.id);
+            let rank = (share.to_bits(), turn.to_bits(), head.id);
             (!stands_back).then_some((rank, head, holding))
         });
         let (_, head, holding) = candidates.min_by_key(|(rank, ..)| *rank)?;

@@ -51,9 +51,6 @@ impl Scheduler {
             let has_work = self.running.iter().any(|sequence| sequence.scheduled > 0);
             // The tokens may all have gone to sequences that were then preempted.
             if has_work || all_fit {
-                self.running
-                    .iter()
-                    .for_each(|sequence| self.waiting.charge(sequence));
                 return has_work;
             }
         }

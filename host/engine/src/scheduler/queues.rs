@@ -2,20 +2,22 @@
 
 use std::collections::{HashMap, VecDeque};
 
-use crate::sequence::Sequence;
+use crate::{Owner, sequence::Sequence};
 
 #[derive(Default)]
 pub struct Queues {
     /// Every owner that has a sequence waiting.
     by_owner: HashMap<String, Queue>,
+    /// The latest turn that has come.
+    clock: f64,
 }
 
 struct Queue {
     /// Oldest first, and never empty.
     sequences: VecDeque<Sequence>,
-    /// The tokens computed for the owner, over its weight. It starts level with the lowest of the
-    /// others, so no owner is owed for time that it did not spend waiting.
-    served: f64,
+    /// When the owner is next, on the clock. Its turns are one over its weight apart, and start from
+    /// the present, so it is owed nothing for time that it did not spend waiting.
+    turn: f64,
 }
 
 impl Queues {
@@ -29,29 +31,25 @@ impl Queues {
     }
 
     pub fn push_back(&mut self, sequence: Sequence) {
-        self.of(&sequence.owner.name).push_back(sequence);
+        self.of(&sequence.owner).push_back(sequence);
     }
 
     pub fn push_front(&mut self, sequence: Sequence) {
-        self.of(&sequence.owner.name).push_front(sequence);
+        self.of(&sequence.owner).push_front(sequence);
     }
 
-    fn of(&mut self, owner: &str) -> &mut VecDeque<Sequence> {
-        if !self.by_owner.contains_key(owner) {
-            let served = self.by_owner.values().map(|queue| queue.served);
-            let queue = Queue {
-                sequences: VecDeque::new(),
-                served: served.min_by(f64::total_cmp).unwrap_or(0.0),
-            };
-            self.by_owner.insert(owner.to_owned(), queue);
-        }
-        &mut self.by_owner.get_mut(owner).expect("it is there").sequences
+    fn of(&mut self, owner: &Owner) -> &mut VecDeque<Sequence> {
+        let queue = self.by_owner.entry(owner.name.clone()).or_insert(Queue {
+            sequences: VecDeque::new(),
+            turn: self.clock + owner.weigh(1),
+        });
+        &mut queue.sequences
     }
 
-    /// The first of each owner's sequences, with how well that owner has been served.
+    /// The first of each owner's sequences, with that owner's turn.
     pub fn heads(&self) -> impl Iterator<Item = (&Sequence, f64)> {
         let queues = self.by_owner.values();
-        queues.map(|queue| (&queue.sequences[0], queue.served))
+        queues.map(|queue| (&queue.sequences[0], queue.turn))
     }
 
     pub fn head_mut(&mut self, owner: &str) -> Option<&mut Sequence> {
@@ -59,12 +57,14 @@ impl Queues {
     }
 
     pub fn pop(&mut self, owner: &str) -> Option<Sequence> {
-        let sequences = &mut self.by_owner.get_mut(owner)?.sequences;
-        let head = sequences.pop_front();
-        if sequences.is_empty() {
+        let queue = self.by_owner.get_mut(owner)?;
+        let head = queue.sequences.pop_front()?;
+        self.clock = self.clock.max(queue.turn);
+        queue.turn = self.clock + head.owner.weigh(1);
+        if queue.sequences.is_empty() {
             self.by_owner.remove(owner);
         }
-        head
+        Some(head)
     }
 
     pub fn find(&mut self, id: u64) -> Option<&mut Sequence> {
@@ -72,13 +72,6 @@ impl Queues {
         queues
             .flat_map(|queue| &mut queue.sequences)
             .find(|sequence| sequence.id == id)
-    }
-
-    /// Counts a running sequence's share of this step against its owner.
-    pub fn charge(&mut self, running: &Sequence) {
-        if let Some(queue) = self.by_owner.get_mut(&running.owner.name) {
-            queue.served += running.owner.weigh(running.scheduled);
-        }
     }
 
     /// Moves the sequences that have lost their client to `over`.

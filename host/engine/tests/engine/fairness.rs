@@ -53,6 +53,40 @@ fn one_request_gets_past_five_hundred_of_another_owner() {
 }
 
 #[test]
+fn a_large_request_is_not_overtaken_for_ever() {
+    let (engine, batches) = Toy::stepped(EngineConfig {
+        kv_bytes: Some(10),
+        ..plain()
+    });
+    // Each takes four pages, and the two owners' requests seldom end together.
+    let _backlogs = [("b", 7), ("c", 11)].map(|(name, reply)| {
+        let generations = (0..200).map(|_| submit(&engine, &owner(name, 1), 100, reply));
+        generations.collect::<Vec<_>>()
+    });
+    step(&batches, 3);
+    let mut large = [submit(&engine, &owner("a", 1), 250, 2)];
+    step(&batches, 65);
+    assert_eq!(tokens(&mut large), 2);
+}
+
+#[test]
+fn a_backlog_moves_while_new_owners_keep_coming() {
+    let (engine, batches) = Toy::stepped(EngineConfig {
+        max_running: 1,
+        ..plain()
+    });
+    let mut backlog: Vec<_> = (0..5)
+        .map(|_| submit(&engine, &owner("old", 1), 1, 1))
+        .collect();
+    let mut newcomers = Vec::new();
+    for index in 0..60 {
+        newcomers.push(submit(&engine, &owner(&index.to_string(), 1), 1, 1));
+        step(&batches, usize::from(index > 2));
+    }
+    assert_eq!(tokens(&mut backlog), 5);
+}
+
+#[test]
 fn a_full_queue_refuses_its_own_owner_alone() {
     let (engine, _batches) = Toy::stepped(EngineConfig {
         max_running: 1,

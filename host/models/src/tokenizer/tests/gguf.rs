@@ -9,11 +9,9 @@ use crate::gguf::{Gguf, Metadata};
 use crate::{Segment, Tokenizer};
 
 #[test]
+#[ignore = "needs SCONCE_SAMPLES"]
 fn sample_vocabularies_give_llama_cpp_s_ids() {
-    let Some(samples) = std::env::var_os("SCONCE_SAMPLES").map(PathBuf::from) else {
-        eprintln!("skipped: SCONCE_SAMPLES is not set");
-        return;
-    };
+    let samples = PathBuf::from(std::env::var_os("SCONCE_SAMPLES").unwrap());
     let paths = samples
         .join("gguf-vocab")
         .read_dir()

@@ -1,6 +1,5 @@
 //! Byte for byte against transformers. `fixtures/make.py` records what it renders.
 
-use std::io::Write;
 use std::path::Path;
 
 use sconce_sdk::{Segment, Value, json};
@@ -61,16 +60,9 @@ fn jinja_features_match_transformers() {
 }
 
 #[test]
+#[ignore = "needs SCONCE_SAMPLES"]
 fn published_templates_match_transformers() {
-    let Some(samples) = std::env::var_os("SCONCE_SAMPLES") else {
-        // The test harness would swallow `eprintln!`.
-        writeln!(
-            std::io::stderr(),
-            "skipped: published templates need SCONCE_SAMPLES"
-        )
-        .unwrap();
-        return;
-    };
+    let samples = std::env::var_os("SCONCE_SAMPLES").unwrap();
     let cases = fixture(include_str!("../../fixtures/cases.json"));
     let expected = fixture(include_str!("../../fixtures/expected.json"));
     let mut wrong = Vec::new();
