@@ -18,6 +18,7 @@ from support import (
     Figures,
     Side,
     alternate,
+    finished,
     gguf,
     output_of,
     sconce_bench,
@@ -66,7 +67,8 @@ def ik_llama(program: str, model: Path, names: Sequence[str]) -> dict[str, float
         generated = max(1, *(workload.generated for workload in alike))
         sizes = ["-npl", sequences, "-npp", prompt, "-ntg", generated]
         context = sequences * (prompt + generated) + 256
-        table = output_of([program, "-m", model, "-t", THREADS, "-rtr", "-c", context, *sizes])
+        command = [program, "-m", model, "-t", THREADS, "-rtr", "-c", context, *sizes]
+        table = finished(command).stderr
         return [line for line in table.splitlines() if line.startswith("|")][-1].split("|")
 
     prompt_rate, decode_rate = 6, 8

@@ -51,10 +51,13 @@ class Server:
     data_dir: Path | None = None
 
     def get(self, path: str) -> Any:
+        return json.loads(self.read(path, {}))
+
+    def read(self, path: str, headers: Mapping[str, str]) -> bytes:
         connection = http.client.HTTPConnection("127.0.0.1", self.port, timeout=PATIENCE)
         try:
-            connection.request("GET", path)
-            return json.load(connection.getresponse())
+            connection.request("GET", path, headers=headers)
+            return connection.getresponse().read()
         finally:
             connection.close()
 
@@ -87,6 +90,13 @@ class Server:
 
     def chat(self, prompt: str, key: str = "none", **fields: object) -> Reply:
         return asyncio.run(self.stream(prompt, key, **fields))
+
+    def metric(self, start: str) -> float:
+        """The sum of the series in /metrics whose lines begin so."""
+        assert self.data_dir
+        token = (self.data_dir / "admin-token").read_text().strip()
+        lines = self.read("/metrics", {"Authorization": f"Bearer {token}"}).decode().splitlines()
+        return sum(float(line.split()[-1]) for line in lines if line.startswith(start))
 
     def cpu_seconds(self, but: tuple[str, ...] = ()) -> float:
         """Of the threads whose names do not start with one of `but`."""

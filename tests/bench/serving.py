@@ -24,6 +24,7 @@ from workloads import Shape
 FILE = "360M-Q8_0"
 CLIENTS = 16
 KERNEL_THREADS = ("engine", "compute-")
+PLUGIN_TIME = "sconce_plugin_cpu_seconds_total"
 STORY = "Write a long story about a baker who finds a map."
 
 
@@ -79,9 +80,8 @@ def http() -> Figures:
             }
         )
     # Ollama cannot be told to go on past the end token.
-    for size in ("prompt_tokens", "reply_tokens"):
-        if sides["ollama"][size] < 0.9 * sides["sconce"][size]:
-            print(f"warning: Ollama had fewer {size}, so the two did not do the same work")
+    if sides["ollama"]["reply_tokens"] < 0.95 * sides["sconce"]["reply_tokens"]:
+        raise SystemExit("Ollama's replies ended early, so the two did not do the same work")
     ratios = {
         "of_engine": sides["sconce"]["decoding"] / sides["engine"]["decoding"],
         "times_ollama": sides["sconce"]["overall"] / sides["ollama"]["overall"],
@@ -91,7 +91,8 @@ def http() -> Figures:
 
 
 def plugins() -> Figures:
-    """`outside_engine` is the CPU time of every other thread, so also of sockets and tokenizing."""
+    """`in_plugins` is their own code and their calls to the host, as the sandbox meters it.
+    `outside_engine` is the CPU time of every thread but the engine's, so also of the sockets."""
     example = TARGET / "sconce-plugins/wasm32-unknown-unknown/release/example_no_repeat.wasm"
     if not example.exists():
         raise SystemExit(f"{example} is missing: the server's tests build it")
@@ -100,6 +101,7 @@ def plugins() -> Figures:
         with sconce(gguf(FILE), "--plugins", folder, "--no-prompt-lookup") as server:
 
             def request(ngram_size: int) -> dict[str, float]:
+                metered = server.metric(PLUGIN_TIME)
                 before = server.cpu_seconds(but=KERNEL_THREADS)
                 reply = server.chat(
                     STORY,
@@ -109,8 +111,10 @@ def plugins() -> Figures:
                     no_repeat_ngram_size=ngram_size,
                 )
                 spent = server.cpu_seconds(but=KERNEL_THREADS) - before
+                elapsed = reply.arrivals[-1] - reply.began
                 return {
-                    "outside_engine": spent / (reply.arrivals[-1] - reply.began),
+                    "in_plugins": (server.metric(PLUGIN_TIME) - metered) / elapsed,
+                    "outside_engine": spent / elapsed,
                     "per_token_ms": 1000 * statistics.median(reply.gaps),
                 }
 

@@ -30,13 +30,19 @@ def gguf(name: str) -> Path:
     return path
 
 
-def output_of(command: Sequence[object], env: Mapping[str, str] | None = None) -> str:
+def finished(
+    command: Sequence[object], env: Mapping[str, str] | None = None
+) -> subprocess.CompletedProcess[str]:
     words = [str(word) for word in command]
     environment = {**os.environ, **(env or {})}
     done = subprocess.run(words, env=environment, capture_output=True, text=True, check=False)
     if done.returncode:
         raise SystemExit(f"{' '.join(words)} failed:\n{done.stderr[-2000:]}")
-    return done.stdout
+    return done
+
+
+def output_of(command: Sequence[object], env: Mapping[str, str] | None = None) -> str:
+    return finished(command, env).stdout
 
 
 def sconce_bench(model: Path, *flags: object) -> Figures:

@@ -4,7 +4,6 @@ import asyncio
 import json
 import os
 import time
-import urllib.request
 from collections.abc import Mapping
 
 from server import Server, sconce
@@ -46,13 +45,7 @@ def add_tenant(server: Server, name: str, *packages: str) -> str:
 
 
 def throttled_seconds(server: Server, tenant: str) -> float:
-    assert server.data_dir
-    token = (server.data_dir / "admin-token").read_text().strip()
-    url = f"http://127.0.0.1:{server.port}/metrics"
-    request = urllib.request.Request(url, headers={"Authorization": f"Bearer {token}"})
-    with urllib.request.build_opener(urllib.request.ProxyHandler({})).open(request) as page:
-        series = f'sconce_tenant_plugin_throttled_seconds_total{{tenant="{tenant}"}} '
-        return float(page.read().decode().split(series)[1].split()[0])
+    return server.metric(f'sconce_tenant_plugin_throttled_seconds_total{{tenant="{tenant}"}}')
 
 
 async def speed(server: Server, key: str, seconds: float, **fields: object) -> float:

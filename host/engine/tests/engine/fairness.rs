@@ -127,7 +127,8 @@ fn prompts_share_a_step_by_their_owners_weights() {
         .map(|(name, weight)| submit(&engine, &owner(name, weight), 2000, 1));
     step(&batches, 2);
     let batch = batches.recv().unwrap();
-    let lengths: Vec<_> = batch.iter().map(|&(_, len)| len).collect();
+    let mut lengths: Vec<_> = batch.iter().map(|&(_, len)| len).collect();
+    lengths.sort_unstable();
     assert_eq!(lengths, [20, 80]);
 }
 
