@@ -55,6 +55,8 @@ def llama(model: Path, build: str = "native") -> Iterator[Callable[[str], Any]]:
             print(question, file=peer.stdin, flush=True)
             return json.loads(peer.stdout.readline())
 
+        # It warms up first, and nothing else may be timed meanwhile.
+        assert peer.stdout and peer.stdout.readline() == "ready\n"
         yield ask
 
 

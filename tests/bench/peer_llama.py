@@ -2,8 +2,9 @@
 
     peer_llama.py MODEL.gguf THREADS
 
-It answers each line of its input with a line of JSON. A workload's name gives tokens per second,
-and `perplexity FILE` gives that. No sampling or HTTP is included, which favours the peer.
+It prints `ready`, and then answers each line of its input with a line of JSON. A workload's name
+gives tokens per second, and `perplexity FILE` gives that. No sampling or HTTP is included,
+which favours the peer.
 """
 
 import json
@@ -123,6 +124,7 @@ def main(path: str, threads: int) -> None:
     ll.llama_log_set(silence, None)
     ll.llama_backend_init()
     peer = Peer(path, threads)
+    print("ready", flush=True)
     for line in sys.stdin:
         name, _, file = line.strip().partition(" ")
         answer = peer.perplexity(Path(file)) if name == "perplexity" else peer.rate(name)
