@@ -1,6 +1,7 @@
 //! Adding, replacing and removing plugins, with the same binary.
 
 use std::fs;
+use std::os::unix::fs::MetadataExt;
 
 use serde_json::{Value, json};
 use tempfile::TempDir;
@@ -238,13 +239,11 @@ fn compiled_code_is_reused_and_a_damaged_or_unwritable_cache_is_harmless() {
     let [entry] = &entries[..] else {
         panic!("expected one entry: {entries:?}")
     };
-    let (whole, written) = (
-        fs::read(entry).unwrap(),
-        entry.metadata().unwrap().modified().unwrap(),
-    );
+    // Writing an entry again would put a new file in its place.
+    let (whole, inode) = (fs::read(entry).unwrap(), entry.metadata().unwrap().ino());
 
     serve_with(cache.path());
-    assert_eq!(entry.metadata().unwrap().modified().unwrap(), written);
+    assert_eq!(entry.metadata().unwrap().ino(), inode);
 
     let mut flipped = whole.clone();
     flipped[whole.len() / 2] ^= 1;

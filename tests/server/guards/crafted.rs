@@ -14,11 +14,32 @@ pub const RECURSE: &[u8] = b"\x10\x00";
 /// `(loop)`, which does nothing but is much work for the compiler.
 pub const EMPTY_LOOP: &[u8] = b"\x03\x40\x0b";
 
+/// Recurses 10,000 deep, and then takes seconds to come back up, with no loop and no further call.
+/// It traps if it gets to the top.
+pub fn slow_way_back() -> Vec<u8> {
+    let add_to_depth = b"\x23\x00\x41\x01\x6a\x24\x00";
+    let recurse_unless_deep = b"\x23\x00\x41\x90\xce\x00\x49\x04\x40\x10\x00\x0b";
+    let square_roots = [b"\x23\x01", &[0x9f; 100_000][..], b"\x24\x01"].concat();
+    let take_from_depth = b"\x23\x00\x41\x01\x6b\x24\x00";
+    let trap_at_the_top = b"\x23\x00\x45\x04\x40\x00\x0b";
+    let steps: [&[u8]; 5] = [
+        add_to_depth,
+        recurse_unless_deep,
+        &square_roots,
+        take_from_depth,
+        trap_at_the_top,
+    ];
+    steps.concat()
+}
+
+/// `(global (mut i32) (i32.const 0)) (global (mut f64) (f64.const 2))`
+const GLOBALS: &[u8] = b"\x02\x7f\x01\x41\x00\x0b\x7c\x01\x44\0\0\0\0\0\0\0\x40\x0b";
+
 const MODULE_SECTION: u8 = 1;
 const INSTANCE_SECTION: u8 = 2;
 
-/// A well-behaved sampler with one more module, which has a table and `copies` of this function,
-/// and runs the first as it starts.
+/// A well-behaved sampler with one more module, which has a table, [`GLOBALS`] and `copies` of
+/// this function, and runs the first as it starts.
 pub fn sampler_that_starts_with(instructions: &[u8], copies: usize) -> Vec<u8> {
     let function = sized(&[b"\x00", instructions, b"\x0b"].concat());
     let module = [
@@ -26,6 +47,7 @@ pub fn sampler_that_starts_with(instructions: &[u8], copies: usize) -> Vec<u8> {
         section(1, b"\x01\x60\x00\x00"),
         section(3, &sized(&vec![0; copies])),
         section(4, b"\x01\x70\x00\x00"),
+        section(6, GLOBALS),
         section(8, b"\x00"),
         section(10, &[number(copies), function.repeat(copies)].concat()),
     ];

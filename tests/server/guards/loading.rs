@@ -4,7 +4,9 @@ use serde_json::json;
 use tempfile::TempDir;
 
 use super::Neighbours;
-use super::crafted::{EMPTY_LOOP, GROW_TABLE, LOOP, RECURSE, sampler_that_starts_with};
+use super::crafted::{
+    EMPTY_LOOP, GROW_TABLE, LOOP, RECURSE, sampler_that_starts_with, slow_way_back,
+};
 use crate::harness::{Setup, ask, assert_contains, plugin, with_manifest};
 
 #[track_caller]
@@ -28,6 +30,7 @@ fn a_plugin_that_runs_away_as_it_starts_is_refused() {
     let pair = Neighbours::start(&["--plugin-cpu=1s", "--tenant-cpu=100"], &[]);
     for (start, guard, cause) in [
         (LOOP, "cpu", "CPU limit of 1s"),
+        (&slow_way_back()[..], "cpu", "CPU limit of 1s"),
         (GROW_TABLE, "memory", "65536 elements"),
         (RECURSE, "stack", "call stack exhausted"),
     ] {

@@ -7,11 +7,12 @@ use std::hash::{DefaultHasher, Hash, Hasher};
 use std::io::{self, Write};
 use std::os::unix::fs::DirBuilderExt;
 use std::path::{Path, PathBuf};
+use std::time::SystemTime;
 
 use sha2::{Digest, Sha256};
 use wasmtime::Engine;
 
-/// Each folder keeps its newest files, up to these. Each rebuild of a plugin adds one.
+/// Each folder keeps the files that were used last, up to these. Each rebuild of a plugin adds one.
 const MAX_ENTRIES: usize = 1024;
 const MAX_BYTES: u64 = 2 << 30;
 
@@ -32,6 +33,8 @@ impl CodeCache {
     pub(crate) fn new(cache_dir: &Path, engine: &Engine) -> Self {
         let mut hasher = DefaultHasher::new();
         engine.precompile_compatibility_hash().hash(&mut hasher);
+        // Another release may put other interrupts into the same source.
+        env!("CARGO_PKG_VERSION").hash(&mut hasher);
         Self {
             root: cache_dir.to_owned(),
             engine_hash: hasher.finish(),
@@ -42,7 +45,9 @@ impl CodeCache {
     pub(super) fn read(&self, source: &[u8]) -> Option<Vec<u8>> {
         let name = self.name(source);
         [Self::OPERATOR, Self::TENANTS].iter().find_map(|folder| {
-            let mut code = fs::read(self.root.join(folder).join(&name)).ok()?;
+            let path = self.root.join(folder).join(&name);
+            let mut code = fs::read(&path).ok()?;
+            let _ = fs::File::open(path).and_then(|file| file.set_modified(SystemTime::now()));
             let stored = code.split_off(code.len().checked_sub(CHECKSUM_BYTES)?);
             (stored == checksum(&name, &code)).then_some(code)
         })
@@ -98,4 +103,35 @@ fn prune(folder: &Path) -> io::Result<()> {
 fn checksum(name: &str, code: &[u8]) -> [u8; CHECKSUM_BYTES] {
     let hasher = Sha256::new().chain_update(name).chain_update(code);
     hasher.finalize().into()
+}
+
+#[cfg(test)]
+mod tests {
+    use std::time::Duration;
+
+    use super::*;
+
+    #[test]
+    fn neither_uploads_nor_rebuilds_push_out_what_the_operator_uses() {
+        let root = tempfile::tempdir().unwrap();
+        let cache = CodeCache::new(root.path(), &Engine::default());
+        let backdate = |folder: &str, name: &str, seconds| {
+            let path = root.path().join(folder).join(name);
+            let file = fs::File::options().append(true).create(true).open(path);
+            let time = SystemTime::UNIX_EPOCH + Duration::from_secs(seconds);
+            file.unwrap().set_modified(time).unwrap();
+        };
+        for source in [b"used", b"idle"] {
+            cache.write(CodeCache::OPERATOR, source, b"code");
+            backdate(CodeCache::OPERATOR, &cache.name(source), 1);
+        }
+        for folder in [CodeCache::TENANTS, CodeCache::OPERATOR] {
+            cache.write(folder, b"new", b"code");
+            (0..MAX_ENTRIES).for_each(|index| backdate(folder, &index.to_string(), 2));
+            assert!(cache.read(b"used").is_some());
+            cache.write(folder, b"newer", b"code");
+        }
+        assert_eq!(cache.read(b"used").unwrap(), b"code");
+        assert_eq!(cache.read(b"idle"), None);
+    }
 }

@@ -19,6 +19,7 @@ use tokio::process::Command;
 use tokio::sync::Semaphore;
 use wasmparser::Parser;
 
+use super::interrupts::add_interrupts;
 use crate::sandbox::engine_config;
 use crate::{Account, Guard, Limits, LoadError, PluginFile};
 
@@ -221,6 +222,7 @@ fn compile_from_stdin() -> wasmtime::Result<Vec<u8>> {
             .and_then(|mut encoder| encoder.encode())
             .map_err(|error| wasmtime::format_err!("it does not wrap as a component: {error:#}"))?;
     }
+    source = add_interrupts(&source)?;
     wasmtime::Engine::new(&engine_config(job.memory_reservation))?.precompile_component(&source)
 }
 

@@ -6,6 +6,7 @@ mod chain;
 mod compiled;
 mod compiler;
 mod file;
+mod interrupts;
 mod manifest;
 mod routes;
 mod set;
