@@ -114,6 +114,17 @@ fn a_sampler_is_held_to_the_contract() {
 }
 
 #[test]
+fn a_sampler_cannot_have_the_host_sort_millions_of_tokens() {
+    let server = Setup::hello().plugin("faulty-sampler").start();
+    let fault = json!({ "sampler": { "fault": "long-list", "step": 0 } });
+    let reply = server.chat(&ask("hi", fault));
+    assert_contains(
+        &reply.openai_error(400, "invalid_request"),
+        "at most 1048576",
+    );
+}
+
+#[test]
 fn a_formatters_output_is_checked() {
     let server = start("formatter");
     for (fault, cause) in [

@@ -7,7 +7,7 @@ use std::time::{Duration, Instant};
 use parking_lot::Mutex;
 use sconce_engine::Owner;
 
-use crate::account::{MemoryLease, Reservation};
+use crate::account::Reservation;
 use crate::{Account, Models, PluginSet, Sandbox, Tenancy, Usage, Watcher};
 
 /// An API plugin could otherwise flood the log by calling a sampler that traps.
@@ -26,8 +26,6 @@ pub struct Scope {
     pub(crate) log_bytes: Allowance,
     pub(crate) fault_lines: Allowance,
     pub(crate) formatted_bytes: Allowance,
-    /// What formatters returned waits in the host until the API plugin reads it.
-    pub(crate) formatted_memory: MemoryLease,
     pub(crate) work: Mutex<Work>,
 }
 
@@ -55,7 +53,6 @@ impl Scope {
             log_bytes: Allowance(sandbox.limits.log_bytes.into()),
             fault_lines: Allowance(MAX_FAULT_LINES.into()),
             formatted_bytes: Allowance(sandbox.limits.response_bytes.into()),
-            formatted_memory: MemoryLease::new(tenant.account()),
             slots: Reservation::new(tenant.account().clone()),
             owner: tenant.owner(),
             request_id: request_id.to_owned(),

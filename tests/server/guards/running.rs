@@ -63,6 +63,7 @@ fn a_sampler_that_runs_away_is_stopped() {
         ("loop", Some(2), "cpu", 500),
         ("memory", Some(2), "memory", 500),
         ("big-error", Some(2), "call_size", 500),
+        ("many-stages", None, "contract", 400),
         ("bad-token", None, "contract", 400),
         ("bad-token", Some(2), "contract", 400),
     ] {

@@ -13,6 +13,10 @@ fn a_tenant_that_keeps_computing_is_throttled_and_its_neighbour_is_not() {
             let series = "sconce_tenant_plugin_throttled_seconds_total";
             (pair.server).metric(&format!("{series}{{tenant=\"{tenant}\"}}"))
         };
+        // Nobody is held back unless another tenant is generating.
+        let third_key = pair.server.tenant("third", json!({}));
+        let _third = (pair.server).begin_as(&third_key, CHAT, &ask("forever", json!({})));
+        pair.server.wait_for_load(2, 0);
         let path = format!("/t/rogue/faulty/{fault}");
         let _busy = [(); 8].map(|()| pair.server.begin_as(&pair.key, &path, &json!({})));
         wait_for("the throttle", || (throttled("rogue") > 0.0).then_some(()));
@@ -33,6 +37,35 @@ fn a_tenants_instances_share_one_budget_of_memory() {
     let reply = pair.post("/show/events", &bulky);
     assert_contains(&reply.error("faulty", 503, "overloaded"), "33554432 bytes");
     assert_eq!(pair.post("/faulty/none", &json!({})).body, "survived");
+}
+
+#[test]
+fn a_response_that_is_not_read_counts_as_its_tenants_memory() {
+    let pair = Neighbours::start(
+        &["--tenant-memory=64MiB", "--write-timeout=1h"],
+        &["faulty-api"],
+    );
+    let begin = || (pair.server).begin_as(&pair.key, "/t/rogue/faulty/big-body", &json!({}));
+    let mut unread = begin();
+    assert!(unread.read_until("\r\n").starts_with("HTTP/1.1 200"));
+    let reply = pair.guarded("memory", || pair.post("/faulty/big-body", &json!({})));
+    assert_contains(&reply.error("faulty", 503, "overloaded"), "67108864 bytes");
+
+    drop(unread);
+    wait_for("the memory to be free", || {
+        (begin().read_until("\r\n").starts_with("HTTP/1.1 200")).then_some(())
+    });
+}
+
+#[test]
+fn events_that_are_not_read_count_as_their_tenants_memory() {
+    let setup = Setup::endless().plugin("faulty-api");
+    let server = setup.args(&["--tenant-memory=6MiB"]).start();
+    let mut body = json!({ "prompt": "forever", "max_tokens": 400 });
+    assert_eq!(server.post("/faulty/many-at-once", &body).body, "survived");
+    body["logprobs"] = 20.into();
+    let reply = server.post("/faulty/many-at-once", &body);
+    assert_contains(&reply.error("faulty", 503, "overloaded"), "6291456 bytes");
 }
 
 #[test]
@@ -64,8 +97,11 @@ fn a_crowd_of_one_tenants_requests_leaves_instances_for_another() {
 
 #[test]
 fn a_token_limit_bites_on_many_generations_in_one_request() {
-    let server = Setup::endless().plugin("faulty-api").start();
-    for (fault, max_tokens) in [("many-in-turn", 20), ("many-at-once", 100_000)] {
+    // Slow steps keep the engine from running far ahead while a loaded machine stalls the plugin.
+    for (fault, max_tokens, step_ms) in [("many-in-turn", 20, 5), ("many-at-once", 100_000, 50)] {
+        let replies = json!([{ "tokens": ["la"], "repeat": true }]);
+        let script = json!({ "step_ms": step_ms, "context_length": 400_000, "replies": replies });
+        let server = Setup::script(script).plugin("faulty-api").start();
         let key = server.tenant(fault, json!({ "tokens_per_minute": 600 }));
         let body = json!({ "prompt": "forever", "max_tokens": max_tokens });
         let reply = server.send_as(&key, "POST", &format!("/faulty/{fault}"), &body);

@@ -45,6 +45,12 @@ impl MemoryLease {
         self.bytes.fetch_add(more, Relaxed);
         Ok(())
     }
+
+    /// Moves all that it holds into a new lease.
+    pub(crate) fn take(&mut self) -> Self {
+        let empty = Self::new(&self.account);
+        std::mem::replace(self, empty)
+    }
 }
 
 impl Drop for MemoryLease {

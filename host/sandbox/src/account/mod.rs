@@ -15,6 +15,7 @@ pub(crate) use memory::{MemoryLease, TenantMemoryFull};
 pub(crate) use size::HeapSize;
 pub(crate) use slots::{Pool, Reservation};
 use throttle::Throttle;
+pub(crate) use throttle::thread_time;
 
 use crate::{Error, Limits};
 

@@ -1,6 +1,7 @@
 //! The memory that the host's copy of a plugin's value takes. It can be far more than the plugin's
 //! own, since every entry of a list may point at the same bytes.
 
+use crate::bindings::inference::{Candidate, Score};
 use crate::bindings::types::{Conversation, Delta, Message, Part, Segment, ToolCall};
 
 /// A value that can be charged to a [`MemoryLease`](super::MemoryLease).
@@ -69,5 +70,17 @@ impl HeapSize for Delta {
             Self::Marker(marker) => marker.text.len(),
             Self::ToolCall(call) => call.heap_size(),
         }
+    }
+}
+
+impl HeapSize for Score {
+    fn heap_size(&self) -> usize {
+        self.bytes.len() + self.top.heap_size()
+    }
+}
+
+impl HeapSize for Candidate {
+    fn heap_size(&self) -> usize {
+        self.bytes.len()
     }
 }

@@ -34,6 +34,12 @@ const LOOP_SLICE: Duration = Duration::from_millis(4);
 const PROBATION: Duration = Duration::from_secs(10);
 const PROBATION_GAP: Duration = Duration::from_secs(3);
 
+/// How long this thread has computed. By the wall clock, a plugin would also pay for the time that
+/// the kernels, or the rest of a loaded machine, took the core away.
+pub(crate) fn thread_time() -> Duration {
+    Duration::try_from(clock_gettime(ClockId::ThreadCPUTime)).unwrap_or_default()
+}
+
 pub(crate) struct Throttle {
     /// The part of one core that the tenant earns.
     share: f64,
@@ -140,13 +146,11 @@ impl Throttle {
         self.all_generations.load(Relaxed) > self.own_generations.load(Relaxed)
     }
 
-    /// Charges for what `work` computes on this thread. By the wall clock, a tenant would also pay
-    /// for the time that the kernels took the core away.
+    /// Charges for what `work` computes on this thread.
     pub(super) fn measure<T>(&self, work: impl FnOnce() -> T) -> (T, Duration) {
-        let now = || Duration::try_from(clock_gettime(ClockId::ThreadCPUTime)).unwrap_or_default();
-        let began = now();
+        let began = thread_time();
         let output = work();
-        let time = now().saturating_sub(began);
+        let time = thread_time().saturating_sub(began);
         self.charge(time);
         (output, time)
     }
@@ -216,24 +220,24 @@ mod tests {
 
     #[tokio::test]
     async fn after_a_loop_generations_start_far_apart_while_another_tenant_generates() {
-        let limits = Limits {
-            tenant_cpu_share: 1.0,
-            ..Limits::default()
-        };
-        let [looper, other] = accounts(&limits);
+        let [looper, other] = accounts(&Limits::default());
         let throttle = &looper.throttle;
         other.throttle.begin_generation();
         assert!(throttle.take_generation_turn() && throttle.take_generation_turn());
 
-        throttle.charge(MAX_SAVINGS + Duration::from_millis(300));
+        throttle.charge(HOUR);
         let spin = async {
-            let mut spent = Duration::ZERO;
-            while spent < LOOP_SLICE {
-                spent += other.throttle.measure(Instant::now).1;
-            }
+            let began = thread_time();
+            while thread_time() - began < LOOP_SLICE {}
         };
-        throttle.run(spin).await;
-        assert!(!throttle.take_generation_turn());
+        let pay = async {
+            while throttle.totals().1.is_zero() {
+                tokio::time::sleep(RECHECK).await;
+            }
+            throttle.adjust(HOUR.as_secs_f64());
+        };
+        tokio::join!(throttle.run(spin), pay);
+        assert!(!(throttle.take_generation_turn() && throttle.take_generation_turn()));
         other.throttle.end_generation();
         assert!(throttle.take_generation_turn());
     }

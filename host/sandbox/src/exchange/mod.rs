@@ -17,6 +17,7 @@ use outbox::Outbox;
 pub use outbox::SharedOutbox;
 pub use request::Request;
 
+use crate::account::MemoryLease;
 use crate::bindings::handler;
 use crate::instance::{Instance, Warden, borrow};
 use crate::{Error, Guard, RequestEnd, Route, Scope};
@@ -60,7 +61,8 @@ async fn respond(
     request: Request,
     refusal: Option<Error>,
 ) -> http::Response<ResponseBody> {
-    let outbox = Outbox::new(scope.sandbox.limits.response_bytes);
+    let memory = MemoryLease::new(scope.account());
+    let outbox = Outbox::new(scope.sandbox.limits.response_bytes, memory);
     let reader = Reader::new(outbox.clone());
     let is_own = route.api.is_own();
     let mut exchange = Exchange {

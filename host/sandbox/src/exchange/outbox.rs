@@ -11,6 +11,7 @@ use tokio::sync::Notify;
 use tokio::time::Instant;
 
 use super::Head;
+use crate::account::MemoryLease;
 use crate::{Error, Guard};
 
 /// A plugin's `write` waits while this much is unsent.
@@ -36,12 +37,25 @@ struct State {
     /// Set at the first byte, after which the head cannot change.
     sent_status: Option<StatusCode>,
     buffer: Vec<u8>,
+    buffer_memory: MemoryLease,
     written_bytes: usize,
     end: Option<End>,
     keep_alive: Option<(Bytes, Duration)>,
     on_abort: Vec<u8>,
     last_taken: Instant,
     reader: Option<Waker>,
+}
+
+/// Bytes that the tenant pays for until they are sent, which may be long after its plugin is gone.
+struct Unsent {
+    bytes: Vec<u8>,
+    _memory: MemoryLease,
+}
+
+impl AsRef<[u8]> for Unsent {
+    fn as_ref(&self) -> &[u8] {
+        &self.bytes
+    }
 }
 
 /// How a body ends.
@@ -64,6 +78,13 @@ pub(super) enum Taken {
 }
 
 impl State {
+    fn take_buffer(&mut self) -> Unsent {
+        Unsent {
+            bytes: std::mem::take(&mut self.buffer),
+            _memory: self.buffer_memory.take(),
+        }
+    }
+
     fn commit(&mut self) {
         if self.sent_status.is_none() {
             self.sent_status = Some(self.head.get_or_insert_default().status);
@@ -126,6 +147,7 @@ impl Outbox {
             let cause = format!("it passed the limit of {limit} bytes for a response");
             return Err(Guard::Response.stop(cause));
         }
+        state.buffer_memory.grow(bytes.len())?;
         state.written_bytes = total;
         state.append(bytes, last);
         wake_reader(state);
@@ -159,11 +181,12 @@ fn check_notice(bytes: &[u8]) -> wasmtime::Result<()> {
 
 /// The side of the task that runs the plugin.
 impl Outbox {
-    pub(super) fn new(max_bytes: usize) -> SharedOutbox {
+    pub(super) fn new(max_bytes: usize, buffer_memory: MemoryLease) -> SharedOutbox {
         let state = State {
             head: None,
             sent_status: None,
             buffer: Vec::new(),
+            buffer_memory,
             written_bytes: 0,
             end: None,
             keep_alive: None,
@@ -233,7 +256,7 @@ impl Outbox {
         if !state.buffer.is_empty() {
             state.last_taken = Instant::now();
             self.drained.notify_one();
-            return Taken::Bytes(std::mem::take(&mut state.buffer).into());
+            return Taken::Bytes(Bytes::from_owner(state.take_buffer()));
         }
         if let Some(end) = state.end {
             return Taken::End(end);
@@ -266,7 +289,7 @@ impl Outbox {
     /// Nothing more will be taken.
     pub(super) fn close(&self) {
         let mut state = self.state.lock();
-        state.buffer = Vec::new();
+        drop(state.take_buffer());
         self.drained.notify_one();
         if state.end.is_none() {
             self.abandoned.notify_one();

@@ -107,14 +107,12 @@ impl Filter {
                 known.map_err(|error| warden.blame(Guard::Contract, &error.message))?;
             }
         }
-        // The deltas wait in the host until the API plugin reads them, which it may never do.
         let (scope, bytes) = (&warden.scope, deltas.heap_size());
         if !scope.formatted_bytes.take(bytes) {
             let limit = scope.sandbox.limits.response_bytes;
             let cause = format!("it passed the limit of {limit} bytes of output");
             return Err(warden.blame(Guard::Response, &cause));
         }
-        scope.formatted_memory.grow(bytes)?;
         Ok(deltas)
     }
 }

@@ -37,12 +37,13 @@ pub(crate) enum Input {
     Prompt(Vec<Segment>),
 }
 
-/// Events that were ready together. `finished` or an error is the last.
-type Batch = Result<Vec<Event>, Error>;
+/// Events that were ready together, which the tenant pays for until the API plugin reads them.
+/// `finished` or an error is the last.
+type Batch = Result<(Vec<Event>, MemoryLease), Error>;
 
 /// What a `generation` handle holds. Dropping it cancels the work.
 pub struct Generation {
-    /// Bounded by the context length, and by the request's allowance for formatters.
+    /// Bounded by the tenant's memory.
     batches: mpsc::UnboundedReceiver<Batch>,
     /// Received, but not yet given to the plugin.
     held: Option<Batch>,
@@ -97,15 +98,15 @@ impl Generation {
     }
 
     /// Waits for events, and returns all that are ready. An error comes after those before it.
-    pub(crate) async fn next(&mut self) -> Batch {
+    pub(crate) async fn next(&mut self) -> Result<Vec<Event>, Error> {
         std::future::poll_fn(|context| self.poll_ready(context)).await;
         let Some(batch) = self.held.take() else {
             return Ok(Vec::new());
         };
-        let mut events = batch.inspect_err(|_| self.ended = true)?;
+        let (mut events, _memory) = batch.inspect_err(|_| self.ended = true)?;
         while let Ok(batch) = self.batches.try_recv() {
             match batch {
-                Ok(more) => events.extend(more),
+                Ok((more, _memory)) => events.extend(more),
                 Err(error) => self.held = Some(Err(error)),
             }
         }

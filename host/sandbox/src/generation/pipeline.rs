@@ -44,6 +44,7 @@ pub(super) struct Pipeline {
     filters: Filters,
     stops: StopGate,
     events: Vec<Event>,
+    events_memory: MemoryLease,
     progress: Progress,
     /// A tenant's own formatter could dawdle while the engine runs ahead, and then stop.
     has_own_formatter: bool,
@@ -108,6 +109,7 @@ impl Pipeline {
         Ok(Self {
             // A reply is a text of its own, but a completion goes on from its prompt.
             speller: Speller::new(is_chat && model.tokenizer.strips_leading_space()),
+            events_memory: MemoryLease::new(scope.account()),
             scope,
             turn,
             sequence,
@@ -127,15 +129,19 @@ impl Pipeline {
             Ok(ending) => self.finish(ending).await,
             Err(error) => Err(error),
         };
-        let events = std::mem::take(&mut self.events);
+        let (events, memory) = self.take_events();
         // The sequence and the instances are free before the client can ask for more.
         drop(self);
         if !events.is_empty() {
-            send(Ok(events));
+            send(Ok((events, memory)));
         }
         if let Err(error) = outcome {
             send(Err(error));
         }
+    }
+
+    fn take_events(&mut self) -> (Vec<Event>, MemoryLease) {
+        (std::mem::take(&mut self.events), self.events_memory.take())
     }
 
     async fn follow(&mut self, send: &impl Fn(Batch)) -> Result<Ending, Error> {
@@ -149,7 +155,7 @@ impl Pipeline {
             // A policy may take its time, and the tokens before it should not wait for that.
             let may_wait = matches!(ready, None | Some(EngineEvent::Adjust(_)));
             if (may_wait || steps == MAX_BATCH_STEPS) && !self.events.is_empty() {
-                send(Ok(std::mem::take(&mut self.events)));
+                send(Ok(self.take_events()));
             }
             if steps == MAX_BATCH_STEPS {
                 steps = 0;
@@ -175,17 +181,18 @@ impl Pipeline {
                 self.progress.queued = queued;
                 self.progress.started_at = Some(Instant::now());
             }
-            EngineEvent::PromptScore(score) => self.push_score(score),
+            EngineEvent::PromptScore(score) => self.push_score(score)?,
             EngineEvent::Adjust(pause) => self.policies.adjust(&self.turn, pause).await?,
             EngineEvent::Token { token, score } => {
                 self.progress
                     .first_token_at
                     .get_or_insert_with(Instant::now);
                 if let Some(score) = score {
-                    self.push_score(score);
+                    self.push_score(score)?;
                 }
                 let deltas = self.speller.push(&self.turn.model.tokenizer, token);
                 let deltas = self.filters.push(deltas).await?;
+                self.events_memory.grow(deltas.heap_size())?;
                 return Ok(self
                     .stops
                     .push(deltas, &mut self.events)
@@ -210,7 +217,7 @@ impl Pipeline {
         Ok(None)
     }
 
-    fn push_score(&mut self, score: sconce_engine::Score) {
+    fn push_score(&mut self, score: sconce_engine::Score) -> Result<(), Error> {
         let tokenizer = &self.turn.model.tokenizer;
         let bytes = |token| tokenizer.token_bytes(token).unwrap_or_default().to_vec();
         let candidate = |(token, logprob)| Candidate {
@@ -218,18 +225,23 @@ impl Pipeline {
             bytes: bytes(token),
             logprob,
         };
-        self.events.push(Event::Score(Score {
+        let score = Score {
             position: score.position as u32,
             token: score.token,
             bytes: bytes(score.token),
             logprob: score.logprob,
             top: score.top.into_iter().map(candidate).collect(),
-        }));
+        };
+        self.events_memory
+            .grow(size_of::<Event>() + score.heap_size())?;
+        self.events.push(Event::Score(score));
+        Ok(())
     }
 
     async fn finish(&mut self, mut ending: Ending) -> Result<(), Error> {
         if let Ending::Reason(reason) = &mut ending {
             let held = self.filters.finish(self.speller.flush()).await?;
+            self.events_memory.grow(held.heap_size())?;
             if let Some(given) = self.turn.stop_reason() {
                 given.clone_into(reason);
             }

@@ -1,5 +1,6 @@
 //! The samplers of one generation: the plan that they write, and the policies that stay on.
 
+use std::mem::{Discriminant, discriminant};
 use std::sync::Arc;
 
 use sconce_engine::{Pause, Plan, Stage};
@@ -9,6 +10,10 @@ use super::SharedTurn;
 use crate::bindings::policies;
 use crate::instance::{Instance, borrow};
 use crate::{Error, Guard, Plugin, Scope};
+
+/// Stages run on the engine's thread, where every tenant waits for them and none pays, and some
+/// sort the whole vocabulary. Biases have a limit of their own.
+const MAX_OWN_STAGES_OF_A_KIND: usize = 2;
 
 /// What a `logits` handle holds.
 pub type PausedLogits = Box<Pause>;
@@ -20,11 +25,24 @@ pub struct PlanDraft {
     /// The id that this sampler's policy will have, if it returns one.
     policy: usize,
     has_step: bool,
+    /// The kinds of the stages that the tenant's own samplers have added.
+    own_stages: Vec<Discriminant<Stage>>,
 }
 
 impl PlanDraft {
-    pub(crate) fn push(&mut self, stage: Stage) -> Result<(), Error> {
-        Ok(self.plan.push(stage, self.vocab_size)?)
+    pub(crate) fn push(&mut self, stage: Stage, is_own: bool) -> Result<(), Error> {
+        let kind = discriminant(&stage);
+        let is_counted = is_own && !matches!(stage, Stage::Bias(_));
+        let earlier = self.own_stages.iter().filter(|&&other| other == kind);
+        if is_counted && earlier.count() >= MAX_OWN_STAGES_OF_A_KIND {
+            return Err(Error::invalid(format!(
+                "a tenant's own samplers may add {MAX_OWN_STAGES_OF_A_KIND} stages of each kind \
+                 to a plan; do the rest step by step"
+            )));
+        }
+        self.plan.push(stage, self.vocab_size)?;
+        self.own_stages.extend(is_counted.then_some(kind));
+        Ok(())
     }
 
     pub(crate) fn step_by_step(&mut self) -> Result<(), Error> {
@@ -33,7 +51,8 @@ impl PlanDraft {
                 "a sampler may call `step-by-step` only once",
             ));
         }
-        self.push(Stage::Policy(self.policy))?;
+        self.plan
+            .push(Stage::Policy(self.policy), self.vocab_size)?;
         self.has_step = true;
         Ok(())
     }
@@ -65,6 +84,7 @@ impl Policies {
             vocab_size: shared.model.tokenizer.vocab_size(),
             policy: 0,
             has_step: false,
+            own_stages: Vec::new(),
         };
         for sampler in samplers {
             (draft.policy, draft.has_step) = (policies.len(), false);

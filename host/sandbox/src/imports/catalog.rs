@@ -3,15 +3,12 @@
 use wasmtime::Result;
 use wasmtime::component::Resource;
 
-use super::Fallible;
+use super::{Fallible, check_count};
 use crate::Error;
 use crate::bindings::catalog::{Host, HostModel};
 use crate::bindings::types::{Marker, Segment};
 use crate::instance::Guest;
 use crate::model::SharedModel;
-
-/// The most tokens to spell in one call, since each may be a hundred times the size of its id.
-const MAX_SPELLED_TOKENS: usize = 1 << 20;
 
 type Model = Resource<SharedModel>;
 
@@ -71,14 +68,5 @@ impl From<&sconce_models::Marker> for Marker {
             token: marker.token,
             text: marker.text.clone(),
         }
-    }
-}
-
-fn check_count(tokens: &[u32]) -> Result<(), Error> {
-    match tokens.len() {
-        0..=MAX_SPELLED_TOKENS => Ok(()),
-        count => Err(Error::invalid(format!(
-            "{count} tokens were given, and at most {MAX_SPELLED_TOKENS} can be spelled at once"
-        ))),
     }
 }

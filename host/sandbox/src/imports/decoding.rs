@@ -4,7 +4,7 @@ use sconce_engine::Stage;
 use wasmtime::Result;
 use wasmtime::component::Resource;
 
-use super::Fallible;
+use super::{Fallible, check_count};
 use crate::bindings::decoding::{Host, HostLogits, HostPlan, HostTurn};
 use crate::generation::{PausedLogits, PlanDraft, SharedTurn};
 use crate::instance::Guest;
@@ -57,14 +57,14 @@ impl HostTurn for Guest {
 
 impl Guest {
     fn push_stage(&mut self, plan: &Plan, stage: Stage) -> Fallible<()> {
-        let pushed = self.table.get_mut(plan)?.push(stage);
+        let is_own = self.plugin().is_own();
+        let pushed = self.table.get_mut(plan)?.push(stage, is_own);
         self.checked(pushed)
     }
 
-    /// The engine refuses only bad tokens and values, which are counted against the plugin.
-    fn checked<T>(&self, outcome: Result<T, impl Into<Error>>) -> Fallible<T> {
-        let outcome = outcome.inspect_err(|_| self.warden.note(Guard::Contract));
-        Ok(outcome.map_err(Into::into))
+    /// Only bad tokens, values and stages are refused, and they are counted against the plugin.
+    fn checked<T>(&self, outcome: Result<T, Error>) -> Fallible<T> {
+        Ok(outcome.inspect_err(|_| self.warden.note(Guard::Contract)))
     }
 }
 
@@ -129,7 +129,8 @@ impl HostLogits for Guest {
     }
 
     fn get(&mut self, logits: Logits, tokens: Vec<u32>) -> Fallible<Vec<f32>> {
-        let outcome = self.table.get_mut(&logits)?.logits().get(&tokens);
+        let logits = self.table.get_mut(&logits)?.logits();
+        let outcome = check_count(&tokens).and_then(|()| Ok(logits.get(&tokens)?));
         self.checked(outcome)
     }
 
@@ -142,12 +143,14 @@ impl HostLogits for Guest {
     }
 
     fn bias(&mut self, logits: Logits, biases: Vec<(u32, f32)>) -> Fallible<()> {
-        let outcome = self.table.get_mut(&logits)?.logits().bias(&biases);
+        let logits = self.table.get_mut(&logits)?.logits();
+        let outcome = check_count(&biases).and_then(|()| Ok(logits.bias(&biases)?));
         self.checked(outcome)
     }
 
     fn keep(&mut self, logits: Logits, tokens: Vec<u32>) -> Fallible<()> {
-        let outcome = self.table.get_mut(&logits)?.logits().keep(&tokens);
+        let logits = self.table.get_mut(&logits)?.logits();
+        let outcome = check_count(&tokens).and_then(|()| Ok(logits.keep(&tokens)?));
         self.checked(outcome)
     }
 

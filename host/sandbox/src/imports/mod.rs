@@ -20,6 +20,19 @@ use crate::{Error, Kind, bindings};
 /// The result of a function that the contract lets fail.
 type Fallible<T> = wasmtime::Result<Result<T, Error>>;
 
+/// The most tokens in one call's list. A spelling may be a hundred times the size of its id, and
+/// the host cannot be interrupted while it searches or sorts.
+const MAX_LISTED_TOKENS: usize = 1 << 20;
+
+fn check_count<T>(tokens: &[T]) -> Result<(), Error> {
+    match tokens.len() {
+        0..=MAX_LISTED_TOKENS => Ok(()),
+        count => Err(Error::invalid(format!(
+            "{count} tokens were given, and one call takes at most {MAX_LISTED_TOKENS}"
+        ))),
+    }
+}
+
 impl bindings::types::Host for Guest {}
 
 impl Guest {

@@ -1,19 +1,20 @@
 //! How long an instance has computed.
 
 use std::pin::pin;
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 use parking_lot::Mutex;
 use wasmtime::UpdateDeadline;
 
 use super::ticker::{TICK, Ticker};
 use crate::Guard;
+use crate::account::thread_time;
 
 /// What each token earns back, so that a long reply does not run out where a short one would not.
 const TOKEN_CREDIT: Duration = Duration::from_millis(10);
 
-/// Counts the time during which a call is being polled: the guest's own code, and what the host
-/// does for it there and then. Time spent waiting for tokens or for a client is not counted.
+/// Counts what the thread computes while a call is being polled: the guest's own code, and what
+/// the host does for it there and then. Waiting for tokens, a client or a core is not counted.
 pub(crate) struct Meter {
     limit: Duration,
     state: Mutex<State>,
@@ -24,7 +25,8 @@ struct State {
     used: Duration,
     /// The same, with nothing earned back.
     total: Duration,
-    polled_at: Instant,
+    /// By the clock of the thread that is polling.
+    polled_at: Duration,
 }
 
 impl Meter {
@@ -32,7 +34,7 @@ impl Meter {
         let state = State {
             used: Duration::ZERO,
             total: Duration::ZERO,
-            polled_at: Instant::now(),
+            polled_at: Duration::ZERO,
         };
         Self {
             limit,
@@ -44,10 +46,10 @@ impl Meter {
         let mut call = pin!(call);
         std::future::poll_fn(|context| {
             let _ticking = ticker.keep_ticking();
-            let began = Instant::now();
+            let began = thread_time();
             self.state.lock().polled_at = began;
             let poll = call.as_mut().poll(context);
-            self.charge(began.elapsed());
+            self.charge(thread_time().saturating_sub(began));
             poll
         })
         .await
@@ -74,7 +76,7 @@ impl Meter {
     /// Called from the guest when the epoch has moved on.
     pub(super) fn on_tick(&self) -> wasmtime::Result<UpdateDeadline> {
         let state = self.state.lock();
-        let running = state.polled_at.elapsed();
+        let running = thread_time().saturating_sub(state.polled_at);
         let limit = self.limit;
         if state.used + running > limit {
             return Err(Guard::Cpu.stop(format!("it passed its CPU limit of {limit:?}")));
@@ -85,5 +87,25 @@ impl Meter {
         } else {
             UpdateDeadline::YieldCustom(1, Box::pin(tokio::task::yield_now()))
         })
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[tokio::test]
+    async fn time_off_the_core_is_not_computing() {
+        let ticker = Ticker::start(wasmtime::Engine::default()).unwrap();
+        let limit = Duration::from_millis(100);
+        let meter = Meter::new(limit);
+        let goes_on = async || meter.run(&ticker, async { meter.on_tick().is_ok() }).await;
+        let stalled = async {
+            std::thread::sleep(limit * 2);
+            meter.on_tick().is_ok()
+        };
+        assert!(meter.run(&ticker, stalled).await && goes_on().await);
+        meter.charge(limit * 2);
+        assert!(!goes_on().await);
     }
 }

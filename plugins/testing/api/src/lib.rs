@@ -72,6 +72,7 @@ fn misbehave(fault: &str, body: &Value, response: &Response) -> Result<()> {
         "response-flood" => loop {
             response.write(&[b'x'; 1 << 14])?;
         },
+        "big-body" => return response.finish(&vec![0; 24 << 20]),
         "flood-while-generating" => {
             let _unread = generate(body)?;
             misbehave("response-flood", body, response)?;

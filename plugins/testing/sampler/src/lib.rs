@@ -12,6 +12,7 @@ impl Sampler for Faulty {
         };
         match planned.at_begin() {
             "bad-token" => plan.bias(&[(u32::MAX, 1.0)])?,
+            "many-stages" => (0..50).try_for_each(|_| plan.top_p(0.999))?,
             "no-policy" => return plan.step_by_step().map(|()| None),
             "stop" => turn.stop("content_filter"),
             fault => commit(fault)?,
@@ -22,6 +23,7 @@ impl Sampler for Faulty {
     fn adjust(&mut self, turn: &Turn, logits: &Logits) -> Result<bool> {
         match self.0.at_step() {
             "bad-token" => logits.keep(&[u32::MAX])?,
+            "long-list" => logits.keep(&vec![0; 2 << 20])?,
             "late-option" => turn.set_option("max_tokens", "1")?,
             "stop" => turn.stop("content_filter"),
             fault => commit(fault)?,
