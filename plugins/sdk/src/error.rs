@@ -48,11 +48,6 @@ impl Error {
             .unwrap_or_default()
     }
 
-    /// Whether the client has left, so that there is nobody to tell.
-    pub fn is_client_gone(&self) -> bool {
-        self.code == "client_gone"
-    }
-
     /// A plain body, for a protocol with no error shape of its own.
     pub fn to_json(&self) -> Value {
         json!({ "error": { "code": self.code, "message": self.message } })

@@ -86,7 +86,7 @@ impl<T: Api> handler::Guest for Export<T> {
 
     fn fail(request: &Request, error: Error, response: &Response) {
         log_panics();
-        if T::fail(request, &error, response).is_err() && !error.is_client_gone() {
+        if T::fail(request, &error, response).is_err() {
             log(
                 Level::Warn,
                 &format!("the client was not told of a failure: {}", error.code),

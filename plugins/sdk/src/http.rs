@@ -19,7 +19,7 @@ impl Request {
             .map(|(_, value)| value)
     }
 
-    /// The rest of the body. The host fails it with a 413 once it passes the server's size limit.
+    /// The rest of the body. The host has already refused one that is over its size limit.
     pub fn bytes(&self) -> Result<Vec<u8>> {
         let mut body = Vec::new();
         loop {

@@ -42,7 +42,7 @@ impl EventStream {
 
         let Err(error) = produce() else { return Ok(()) };
         // Only the host knows whether a keep-alive has gone out, and `start` is how to ask.
-        if error.is_client_gone() || response.start(error.status, &[]).is_ok() {
+        if response.start(error.status, &[]).is_ok() {
             return Err(error);
         }
         response.finish((self.failure)(&error).as_bytes())
