@@ -26,7 +26,7 @@ def test_a_key_works_until_it_is_revoked(shared_server, client_with):
     stream = chat(client, stream=True)
     next(stream)
     shared_server.run("key", "revoke", client.api_key)
-    with pytest.raises(openai.APIError, match="had to stop"):
+    with pytest.raises(openai.APIError, match="has been revoked"):
         list(stream)
     for refused in [client, shared_server.client("unused")]:
         with pytest.raises(openai.AuthenticationError) as raised:

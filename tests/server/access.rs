@@ -2,7 +2,7 @@
 
 use serde_json::{Value, json};
 
-use crate::harness::{CHAT, Server, Setup, ask, assert_contains};
+use crate::harness::{CHAT, Server, Setup, ask, assert_contains, wait_for};
 
 fn hi() -> Value {
     ask("hi", json!({}))
@@ -105,6 +105,7 @@ fn a_key_is_taken_from_either_header_and_from_nowhere_else() {
 
 #[test]
 fn revoking_a_key_or_removing_its_tenant_ends_its_streams() {
+    const REVOKED: &str = r#"data: {"error":{"message":"the API key has been revoked"#;
     let server = Setup::endless().start();
     let (first, second) = (
         server.tenant("a", json!({ "may_upload": true })),
@@ -120,7 +121,7 @@ fn revoking_a_key_or_removing_its_tenant_ends_its_streams() {
     server.wait_for_load(3, 0);
 
     revoke(&server, &first);
-    assert_contains(&streams[0].read_to_end(), r#"data: {"error""#);
+    assert_contains(&streams[0].read_to_end(), REVOKED);
     assert!(whole.read_to_end().starts_with("HTTP/1.1 401"));
     for mut request in still_sending {
         assert_contains(&request.read_to_end(), "has been revoked");
@@ -130,7 +131,21 @@ fn revoking_a_key_or_removing_its_tenant_ends_its_streams() {
     assert_eq!(server.chat_as(&second, &hi()).status, 200);
 
     server.admin("DELETE", "/admin/tenants/a", &Value::Null);
-    assert_contains(&streams[1].read_to_end(), r#"data: {"error""#);
+    assert_contains(&streams[1].read_to_end(), REVOKED);
+    server.wait_for_load(0, 0);
+}
+
+#[test]
+fn a_revoked_keys_request_ends_even_if_its_plugin_never_listens() {
+    let setup = Setup::endless().plugin("faulty-api");
+    let server = setup.args(&["--plugin-cpu=1h"]).start();
+    let (key, body) = (server.key("default"), json!({ "prompt": "forever" }));
+    let mut request = server.begin_as(&key, "/faulty/loop-while-generating", &body);
+    wait_for("some tokens", || {
+        (server.stat("output_tokens") > 10).then_some(())
+    });
+    revoke(&server, &key);
+    assert_contains(&request.read_to_end(), "has been revoked");
     server.wait_for_load(0, 0);
 }
 

@@ -163,6 +163,9 @@ fn on_a_full_disk_changes_fail_clearly_inference_goes_on_and_usage_catches_up() 
             "free some space",
         );
     }
+    let template = plugin("example-plain-template");
+    let upload = server.upload(&server.admin_token(), "POST", "/admin/plugins", &template);
+    upload.error("error", 507, "storage_full");
     assert_eq!(
         server.admin("GET", "/admin/tenants/b", &Value::Null).status,
         404
@@ -185,7 +188,41 @@ fn on_a_full_disk_changes_fail_clearly_inference_goes_on_and_usage_catches_up() 
     assert_eq!(generations(&server), 2);
     assert_eq!(server.chat_as(&later, &hi).status, 200);
     let audit = server.admin("GET", "/admin/audit", &Value::Null).body;
-    assert_eq!(audit.matches("storage_full").count(), 6);
+    assert_eq!(audit.matches("storage_full").count(), 7);
+}
+
+#[cfg(all(target_os = "linux", target_arch = "x86_64"))]
+#[test]
+fn a_server_starts_on_a_full_disk() {
+    // Unlike a full disk, the limit also holds for plugins' memory images, so these are small.
+    // On Arm, no image is smaller than SQLite's file.
+    let mut server = Setup::hello()
+        .args(crate::harness::NO_BUILT_INS)
+        .plugin("example-ask-api")
+        .plugin("example-plain-template")
+        .start();
+    let key = server.tenant("a", json!({}));
+    server.signal("TERM");
+    server.wait_for_exit();
+    // In blocks of 512 bytes. SQLite's `-shm` file needs 64.
+    server.restart_under("ulimit -S -f 63");
+    assert_contains(&server.stderr(), "the disk is full");
+
+    let question = json!({ "question": "hi" });
+    assert_eq!(server.post("/ask", &question).status, 401);
+    assert_contains(
+        &server.send_as(&key, "POST", "/ask", &question).body,
+        "Hello",
+    );
+    let large = json!({ "settings": { "x": "x".repeat(100_000) } });
+    let change = |server: &Server| server.admin("PATCH", "/admin/plugins/ask", &large);
+    change(&server).error("error", 507, "storage_full");
+
+    limit_file_size(&server, None);
+    assert_eq!(change(&server).status, 200);
+    server.restart();
+    let ask = server.admin("GET", "/admin/plugins/ask", &Value::Null);
+    assert_eq!(ask.json()["settings"], large["settings"]);
 }
 
 #[cfg(target_os = "linux")]

@@ -2,7 +2,7 @@
 
 use serde_json::json;
 
-use crate::harness::{CHAT, Setup, ask, assert_contains, wait_for};
+use crate::harness::{CHAT, Raw, Setup, ask, assert_contains, wait_for};
 
 #[test]
 fn the_probes_report_the_engine() {
@@ -169,14 +169,48 @@ fn a_connection_serves_one_request_after_another() {
 }
 
 #[test]
-fn connections_past_the_limit_wait_their_turn() {
-    let server = Setup::hello()
-        .args(&["--max-connections", "1", "--read-timeout", "500ms"])
+fn a_connection_past_the_limit_waits_for_a_request_that_is_being_served() {
+    let server = Setup::endless()
+        .args(&["--max-connections=1", "--no-prompt-lookup"])
         .start();
-    let mut first = server.raw("");
-    let began = std::time::Instant::now();
-    assert_eq!(server.get("/health").status, 200);
-    // It could be served only once the silent one had timed out.
-    assert!(began.elapsed().as_millis() >= 250);
-    assert_eq!(first.read_to_end(), "");
+    // It lasts 2 s or more, which is longer than an idle connection would be left alone.
+    let fields = json!({ "stream": true, "max_tokens": 400 });
+    let mut stream = server.begin(CHAT, &ask("forever", fields));
+    stream.read_until("\"la\"");
+    assert!(server.stat("output_tokens") > 390);
+    assert_contains(&stream.read_to_end(), "[DONE]");
+}
+
+#[test]
+fn connections_that_bring_no_request_make_way_for_one_that_does() {
+    let server = Setup::hello()
+        .args(&["--max-connections=4", "--read-timeout=1h"])
+        .start();
+    let key = server.tenant("a", json!({}));
+    let holders: [&dyn Fn() -> Raw; 4] = [
+        &|| server.raw(""),
+        &|| server.raw("GET /health HTTP/1.1\r\n\r\n"),
+        &|| server.promise(&key, CHAT, 100),
+        &|| server.promise(&key, "/tenant/plugins/a/rollback", 100),
+    ];
+    for hold in holders {
+        let _all = [(); 4].map(|()| hold());
+        assert_eq!(server.chat_as(&key, &ask("hi", json!({}))).status, 200);
+    }
+}
+
+#[test]
+fn connections_leave_descriptors_for_the_rest_of_the_server() {
+    const TOO_FEW: &str = "too few file descriptors for --max-connections; raise `ulimit -n`";
+    let mut server = Setup::hello()
+        .args(&["--max-connections=200", "--read-timeout=1h"])
+        .start();
+    server.restart_under("ulimit -S -n 128");
+    assert_eq!(server.logs(TOO_FEW).len(), 0);
+
+    server.restart_under("ulimit -n 160");
+    assert_eq!(server.logs(TOO_FEW)[0]["connections"], 120);
+    let _crowd = [(); 160].map(|()| server.raw(""));
+    assert_eq!(server.chat(&ask("hi", json!({}))).status, 200);
+    assert_eq!(server.logs("cannot accept a connection").len(), 0);
 }

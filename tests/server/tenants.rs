@@ -67,6 +67,21 @@ fn tokens_past_the_rate_are_paid_for_by_waiting() {
 }
 
 #[test]
+fn choices_that_could_never_fit_the_rate_are_not_told_to_wait() {
+    let server = Setup::endless().start();
+    // The first is refused for its prompts, and the second for its replies.
+    for (name, limit, prompt) in [("a", 2, "hi"), ("b", 100, "forever")] {
+        let key = server.tenant(name, json!({ "tokens_per_minute": limit }));
+        let reply = server.chat_as(&key, &ask(prompt, json!({ "n": 2 })));
+        assert_contains(
+            &reply.openai_error(429, "rate_limit_exceeded"),
+            "ask for fewer",
+        );
+        assert_eq!(reply.header("retry-after"), "");
+    }
+}
+
+#[test]
 fn a_place_is_freed_however_its_request_ends() {
     let server = Setup::endless().start();
     let key = server.tenant("a", json!({ "concurrent_requests": 1 }));
@@ -227,9 +242,11 @@ fn busy_tenants_share_a_model_by_weight() {
         .map(|key| server.begin_as(key, CHAT, &forever))
         .collect();
     server.wait_for_load(4, 4);
+    // Both in one request, so that no time passes between them. `default` and `heavy` sort first.
     let used = || {
-        keys.each_ref().map(|key| {
-            own(&server, key, "/tenant")["tokens_this_month"]
+        let list = server.admin("GET", "/admin/tenants", &Value::Null).json();
+        [2, 1].map(|index| {
+            list["tenants"][index]["tokens_this_month"]
                 .as_f64()
                 .unwrap()
         })

@@ -33,7 +33,7 @@ pub struct AccessArgs {
     auth: Auth,
 
     /// A further name that clients or a proxy may call this server by
-    #[arg(long, value_name = "NAME")]
+    #[arg(long, value_name = "NAME", value_parser = HostCheck::parse_name)]
     allow_host: Vec<String>,
 
     /// An origin whose web pages may call this server, such as https://app.example.com, or `*`

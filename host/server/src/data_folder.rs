@@ -3,11 +3,14 @@
 use std::fs::{self, DirBuilder, File, OpenOptions, TryLockError};
 use std::io::{self, ErrorKind, Write};
 use std::net::{Ipv4Addr, Ipv6Addr, SocketAddr};
+use std::os::unix::fs::{DirBuilderExt, MetadataExt, OpenOptionsExt};
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use anyhow::{Context, Result, bail, ensure};
+use rustix::process::Signal;
 use sconce_store::{Store, random_hex};
+use tokio::signal::unix::{SignalKind, signal};
 
 use crate::access::AccessArgs;
 
@@ -78,8 +81,15 @@ impl DataFolder {
         let path = folder.join(STORE_FILE);
         open_private(&path).with_context(unusable)?;
         let store = Store::open(&path).await;
+        let store = store.with_context(|| format!("cannot open {}", path.display()))?;
+        if store.is_exclusive() {
+            tracing::warn!(
+                ?folder,
+                "the disk is full; changes fail until there is room"
+            );
+        }
         Ok(Self {
-            store: store.with_context(|| format!("cannot open {}", path.display()))?,
+            store,
             admin_token,
             lock,
         })
@@ -184,16 +194,12 @@ fn overwrite(file: &mut File, text: &str) -> io::Result<()> {
 
 fn create_private_folder(path: &Path) -> io::Result<()> {
     let mut builder = DirBuilder::new();
-    #[cfg(unix)]
-    std::os::unix::fs::DirBuilderExt::mode(&mut builder, 0o700);
-    builder.recursive(true).create(path)
+    builder.mode(0o700).recursive(true).create(path)
 }
 
 /// A folder that was there before is left as it is, since it may be used for more than this.
 fn warn_if_shared(folder: &Path) {
-    #[cfg(unix)]
     for (path, forbidden) in [(folder.to_owned(), 0o022), (folder.join(TOKEN_FILE), 0o006)] {
-        use std::os::unix::fs::MetadataExt;
         if path
             .metadata()
             .is_ok_and(|found| found.mode() & forbidden != 0)
@@ -208,20 +214,12 @@ fn warn_if_shared(folder: &Path) {
 
 fn open_private(path: &Path) -> io::Result<File> {
     let mut options = OpenOptions::new();
-    #[cfg(unix)]
-    std::os::unix::fs::OpenOptionsExt::mode(&mut options, 0o600);
-    options.write(true).create(true).truncate(false).open(path)
+    options.write(true).create(true).truncate(false);
+    options.mode(0o600).open(path)
 }
 
 /// A write past `ulimit -f` would kill the process. With a handler it fails, as on a full disk.
 fn survive_file_size_limits() -> io::Result<()> {
-    #[cfg(unix)]
-    {
-        use tokio::signal::unix::{SignalKind, signal};
-        // The handler outlives its stream.
-        drop(signal(SignalKind::from_raw(
-            rustix::process::Signal::XFSZ.as_raw(),
-        ))?);
-    }
-    Ok(())
+    // The handler outlives its stream.
+    signal(SignalKind::from_raw(Signal::XFSZ.as_raw())).map(drop)
 }

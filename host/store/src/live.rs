@@ -1,6 +1,6 @@
 //! What was changed while a server ran, and the plugins' files that go with it.
 
-use crate::{Result, Store};
+use crate::{Result, Store, values};
 
 /// A new value for one record.
 #[derive(Debug, Default)]
@@ -15,6 +15,8 @@ pub struct LiveWrite {
     pub digests: Vec<String>,
     /// A file to add, after its digest.
     pub file: Option<(String, Vec<u8>)>,
+    /// A plugin of that tenant, or of the operator, whose key-value data goes in the same step.
+    pub drops_values_of: Option<String>,
 }
 
 impl Store {
@@ -34,12 +36,15 @@ impl Store {
     /// Writes a record and its files, or nothing.
     pub async fn write_live(&self, write: LiveWrite) -> Result<()> {
         let id = write.id.as_str();
+        let mut transaction = self.writes.begin().await?;
+        if let Some(plugin) = &write.drops_values_of {
+            values::delete_all(&mut transaction, write.tenant_id.as_deref(), plugin).await?;
+        }
         let Some(value) = write.value else {
             let query = sqlx::query("DELETE FROM live_records WHERE id = $1");
-            query.bind(id).execute(&self.writes).await?;
-            return Ok(());
+            query.bind(id).execute(&mut *transaction).await?;
+            return Ok(transaction.commit().await?);
         };
-        let mut transaction = self.writes.begin().await?;
         sqlx::query(
             "INSERT INTO live_records (id, tenant_id, value) VALUES ($1, $2, $3)
              ON CONFLICT (id) DO UPDATE SET tenant_id = $2, value = $3",
@@ -89,6 +94,7 @@ mod tests {
             value: Some(digests.concat()),
             digests: digests.iter().map(|&digest| digest.to_owned()).collect(),
             file: digests.last().map(|&last| (last.to_owned(), last.into())),
+            drops_values_of: None,
         }
     }
 

@@ -14,30 +14,44 @@ const READ_CONNECTIONS: u32 = 2;
 const PRAGMAS: &str = "PRAGMA journal_mode = WAL; PRAGMA synchronous = FULL; \
                        PRAGMA foreign_keys = ON; PRAGMA journal_size_limit = 8388608";
 
+/// Keeps the log's index in memory and not in a file, at the price of locking other processes out.
+const EXCLUSIVE: &str = "&vfs=unix-excl";
+
 /// A handle to the database. Clones share its connections.
 #[derive(Clone)]
 pub struct Store {
     pub(crate) reads: AnyPool,
     /// One connection, so that writers queue in order rather than poll for SQLite's lock.
     pub(crate) writes: AnyPool,
+    is_exclusive: bool,
 }
 
 impl Store {
     /// Opens or creates the file, and brings its schema up to date.
     pub async fn open(path: &Path) -> Result<Self> {
         sqlx::any::install_default_drivers();
-        let url = url(path)?;
-        // A pool would try for half a minute, and then hide the cause.
-        let mut trial = AnyConnection::connect(&url).await?;
-        sqlx::raw_sql(PRAGMAS).execute(&mut trial).await?;
+        let mut url = url(path)?;
+        let mut trial = try_out(&url).await;
+        let is_exclusive = matches!(trial, Err(Error::Full(_)));
+        if is_exclusive {
+            url += EXCLUSIVE;
+            trial = try_out(&url).await;
+        }
+        let trial = trial?;
         let store = Self {
             writes: pool(1).connect(&url).await?,
             reads: pool(READ_CONNECTIONS).connect_lazy(&url)?,
+            is_exclusive,
         };
         trial.close().await?;
         migrations::run(&store).await?;
         store.ensure_default_tenant().await?;
         Ok(store)
+    }
+
+    /// Whether the disk was too full to open it in the way that lets other processes read it.
+    pub fn is_exclusive(&self) -> bool {
+        self.is_exclusive
     }
 
     /// Waits for running statements, and leaves the database as one file.
@@ -62,6 +76,17 @@ pub fn now() -> i64 {
 pub fn random_hex(bytes: usize) -> String {
     let byte = |_| format!("{:02x}", rand::random::<u8>());
     (0..bytes).map(byte).collect()
+}
+
+/// A first connection. A pool would try for half a minute, and then hide the cause.
+async fn try_out(url: &str) -> Result<AnyConnection> {
+    let mut connection = AnyConnection::connect(url).await?;
+    if let Err(error) = sqlx::raw_sql(PRAGMAS).execute(&mut connection).await {
+        // Now, since the next connection would share its files.
+        let _ = connection.close().await;
+        return Err(error.into());
+    }
+    Ok(connection)
 }
 
 /// Connections never expire, since watching for that would wake an idle server.

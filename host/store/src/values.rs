@@ -115,20 +115,22 @@ impl Store {
         }
         Ok(written)
     }
+}
 
-    /// Drops the values of a tenant's own plugin, or with no `owner`, those that the operator's
-    /// plugin keeps for every tenant.
-    pub async fn delete_values(&self, owner: Option<&str>, plugin: &str) -> Result<()> {
-        let space = ValueSpace::new(owner.unwrap_or_default(), plugin, owner.is_some());
-        sqlx::query(
-            "DELETE FROM value_spaces WHERE plugin = $2 AND ($1 IS NULL OR tenant_id = $1)",
-        )
+/// Drops the values of a tenant's own plugin, or with no `owner`, those that the operator's plugin
+/// keeps for every tenant.
+pub(crate) async fn delete_all(
+    db: &mut AnyConnection,
+    owner: Option<&str>,
+    plugin: &str,
+) -> Result<()> {
+    let space = ValueSpace::new(owner.unwrap_or_default(), plugin, owner.is_some());
+    sqlx::query("DELETE FROM value_spaces WHERE plugin = $2 AND ($1 IS NULL OR tenant_id = $1)")
         .bind(owner)
         .bind(space.plugin)
-        .execute(&self.writes)
+        .execute(db)
         .await?;
-        Ok(())
-    }
+    Ok(())
 }
 
 async fn apply(db: &mut AnyConnection, space: &ValueSpace, write: ValueWrite) -> Result<Written> {

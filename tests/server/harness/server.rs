@@ -196,11 +196,34 @@ impl Server {
     /// Kills the server if it still runs, and starts it again on the same folders. The port and
     /// the logs are new.
     pub fn restart(&mut self) {
+        self.kill();
+        self.child = launch(&mut self.command, self.folder.path());
+        self.wait_for_address();
+    }
+
+    /// As [`Server::restart`], after a shell's command such as `ulimit -n 64`.
+    pub fn restart_under(&mut self, limits: &str) {
+        self.kill();
+        let mut shell = Command::new("sh");
+        shell
+            .current_dir(&self.folder)
+            .args(["-c", &format!(r#"{limits} && exec "$0" "$@""#)])
+            .arg(self.command.get_program())
+            .args(self.command.get_args());
+        for (name, value) in self.command.get_envs() {
+            match value {
+                Some(value) => shell.env(name, value),
+                None => shell.env_remove(name),
+            };
+        }
+        self.child = launch(&mut shell, self.folder.path());
+        self.wait_for_address();
+    }
+
+    fn kill(&mut self) {
         self.child.kill().unwrap();
         self.child.wait().unwrap();
         assert!(!self.stderr().contains("panicked"), "{}", self.stderr());
-        self.child = launch(&mut self.command, self.folder.path());
-        self.wait_for_address();
     }
 
     /// A path in the server's working folder.

@@ -132,7 +132,9 @@ fn an_unloaded_model_serves_its_running_requests_and_then_frees_its_memory() {
     ok(server.delete("models/script"));
     assert_eq!(server.chat(&ask("hi", json!({}))).status, 404);
     assert_eq!(server.memory_used(), 20 << 20);
-    refused(load(), 422);
+    for text in [refused(load(), 422), server.run("model list")] {
+        assert_contains(&text, "20.0 MiB is freed when the requests from before");
+    }
 
     running.read_repeats("\"la\"", 100);
     drop(running);

@@ -1,9 +1,12 @@
 //! Tenants' own plugins.
 
+use std::io::Write;
+use std::process::Command;
+
 use serde_json::{Value, json};
 
 use super::{ask_api, hi, ok, refused, stamp, stamp_with, variant};
-use crate::harness::{Reply, Server, Setup, ask, assert_contains, plugin};
+use crate::harness::{NO_BUILT_INS, Reply, Server, Setup, ask, assert_contains, plugin};
 
 impl Server {
     fn uploader(&self, name: &str) -> String {
@@ -61,6 +64,36 @@ fn all_four_kinds_run_for_their_tenant_alone() {
 }
 
 #[test]
+fn a_start_does_not_wait_for_a_tenants_plugins_but_that_tenants_requests_do() {
+    let setup = hi().args(NO_BUILT_INS).env("SCONCE_CACHE_DIR", "cache");
+    let mut server = setup.start();
+    let (key, other) = (server.uploader("acme"), server.uploader("other"));
+    ok(server.add_as(&key, &plugin("example-ask-api")));
+    // A pipe in the place of its compiled code holds up the load for as long as the test likes.
+    let mut cached = server.path("cache/compiled-uploads").read_dir().unwrap();
+    let pipe = cached.next().unwrap().unwrap().path();
+    let code = std::fs::read(&pipe).unwrap();
+    std::fs::remove_file(&pipe).unwrap();
+    assert!(
+        Command::new("mkfifo")
+            .arg(&pipe)
+            .status()
+            .unwrap()
+            .success()
+    );
+    server.restart();
+
+    let mut waiting = server.begin_as(&key, "/t/acme/ask", &json!({}));
+    assert_eq!(server.chat_as(&other, &json!({})).status, 404);
+    assert_eq!(server.show("plugins/ask?tenant=acme")["state"], "loading");
+    let mut writer = std::fs::File::create(&pipe).unwrap();
+    std::fs::remove_file(&pipe).unwrap();
+    writer.write_all(&code).unwrap();
+    drop(writer);
+    assert_contains(&waiting.read_to_end(), "`question`");
+}
+
+#[test]
 fn a_tenant_manages_its_own_plugins_and_nobody_elses() {
     let server = hi().start();
     let (own, other) = (server.uploader("acme"), server.uploader("other"));
@@ -99,6 +132,9 @@ fn a_tenant_manages_its_own_plugins_and_nobody_elses() {
     );
     server.run("plugin disable stamp --tenant acme");
     assert_eq!(server.says_as(&own), "Hi");
+    // Only the operator can make the server read a whole file from the store.
+    assert!(ok(send(&own, "GET", "/stamp", Value::Null))["manifest"].is_null());
+    assert!(server.show("plugins/stamp?tenant=acme")["manifest"].is_object());
     assert_eq!(send(&own, "DELETE", "/stamp", Value::Null).status, 204);
 }
 
@@ -170,6 +206,21 @@ fn a_tenants_plugins_are_limited_in_count_and_rate() {
     ok(server.add_as(&other, &stamp("a")));
     ok(server.add("?tenant=acme", &stamp("c")));
     assert_eq!(server.says_as(&key), "Hi[c]");
+}
+
+#[test]
+fn a_tenant_cannot_fill_the_audit_log_with_the_keys_of_its_settings() {
+    let server = hi().start();
+    let key = server.uploader("acme");
+    ok(server.add_as(&key, &stamp("a")));
+    let keys = (0..900).map(|number| (format!("{number:1000}"), Value::Null));
+    let edit = json!({ "settings": Value::from_iter(keys) });
+    ok(server.send_as(&key, "PATCH", "/tenant/plugins/stamp", &edit));
+    let entry = server.audited("PATCH /tenant/plugins/stamp")[0].to_string();
+    assert!(
+        entry.len() < 3000 && entry.contains("(880 more)"),
+        "{entry}"
+    );
 }
 
 #[test]

@@ -3,7 +3,7 @@
 use serde_json::{Value, json};
 
 use super::{ask_api, hi, ok, refused, stamp, stamp_with, variant};
-use crate::harness::{CHAT, Setup, ask, assert_contains, plugin};
+use crate::harness::{CHAT, Setup, ask, assert_contains, plugin, wait_for};
 
 #[test]
 fn the_commands_take_a_plugin_through_its_life() {
@@ -193,6 +193,22 @@ fn changes_made_at_once_are_all_kept() {
     });
     let config = &server.post("/show/request", &json!({})).json()["config"];
     (0..8).for_each(|number| assert_eq!(config[format!("key{number}")], number));
+}
+
+#[test]
+fn a_change_that_a_removal_overtakes_leaves_nothing_behind() {
+    let server = hi().args(&["--plugin-cpu=1s"]).start();
+    ok(server.add("", &stamp("a")));
+    std::thread::scope(|scope| {
+        let slow = json!({ "settings": { "at_begin": "loop" } });
+        let change = scope.spawn(|| server.edit("stamp", slow));
+        let is_on_trial = || server.metric("sconce_plugin_instances") > 0.0;
+        wait_for("its trial run", || {
+            (is_on_trial() || change.is_finished()).then_some(())
+        });
+        ok(server.delete("plugins/stamp"));
+    });
+    assert!(!server.run("plugin list").contains("stamp"));
 }
 
 #[test]

@@ -12,7 +12,7 @@ use axum::response::{IntoResponse, Response};
 
 use super::{ApiError, Caller, Incoming, Note};
 use crate::audit::{Actor, Event};
-use crate::http::{App, Area, RequestId, Unread, credentials};
+use crate::http::{App, Area, RequestId, Serving, Unread, credentials};
 use crate::tenants::{Identity, Place};
 
 /// Runs the handler of a request below `/admin/` or `/tenant/`, if its caller may be there.
@@ -21,6 +21,10 @@ pub async fn guard(app: Arc<App>, request: Request, next: Next) -> Response {
         Ok(admitted) => admitted,
         Err(error) => return turn_away(app, request, error).await,
     };
+    // A tenant could keep every connection this way, with bodies that it never sends.
+    let _serving = identity
+        .is_none()
+        .then(|| Serving::of(request.extensions()));
     let caller = Caller::of(identity.as_ref());
     let attempt = Attempt::new(app.clone(), &request, Some(caller.clone()));
     let (mut parts, body) = request.into_parts();

@@ -20,6 +20,10 @@ use crate::http::App;
 use crate::live::{Edit, FileProblem, PluginDetail, PluginInfo, Upload};
 use crate::tenants::Tenant;
 
+/// How much of a change's keys the audit log keeps. A tenant chooses them, and the log is on disk.
+const MAX_AUDITED_KEYS: usize = 20;
+const MAX_AUDITED_KEY_CHARS: usize = 100;
+
 /// The routes of this module.
 pub fn routes() -> Routes {
     let shared = || {
@@ -115,7 +119,12 @@ fn parameter<T: DeserializeOwned>(name: &str, json: Option<&str>) -> Result<Opti
 
 /// What the audit log keeps of a change. Settings may be secrets, so only their keys are in it.
 pub(super) fn detail(plugin: &PluginInfo, edit: &Edit) -> Value {
-    let keys = edit.settings.as_ref().map(|all| Vec::from_iter(all.keys()));
+    let keys = edit.settings.as_ref().map(|all| {
+        let short = |key: &String| String::from_iter(key.chars().take(MAX_AUDITED_KEY_CHARS));
+        let rest = all.len().saturating_sub(MAX_AUDITED_KEYS);
+        let first = all.keys().take(MAX_AUDITED_KEYS).map(short);
+        Vec::from_iter(first.chain((rest > 0).then(|| format!("({rest} more)"))))
+    });
     let mut detail = json!({
         "plugin": plugin.name, "tenant": plugin.tenant, "version": plugin.version,
         "number": plugin.number, "digest": plugin.digest, "canary": plugin.canary,
@@ -188,7 +197,10 @@ async fn get_plugin(
     QueryParams(whose): QueryParams<Whose>,
 ) -> Result<Json<PluginDetail>, ApiError> {
     let owner = owner(&app, &caller, whose.tenant.as_deref())?;
-    Ok(Json(app.live.inspect(owner.as_ref(), &name).await?))
+    // No limit counts a tenant's reads, so they must stay cheap.
+    let reads_file = caller.tenant().is_none();
+    let plugin = app.live.inspect(owner.as_ref(), &name, reads_file);
+    Ok(Json(plugin.await?))
 }
 
 /// Configures, enables or disables a plugin, or changes its grants.

@@ -104,6 +104,10 @@ fn listing(list: &Value) -> String {
     let mut models = list["models"].clone();
     let (used, budget) = (size(&list["memory_used"]), size(&list["memory_budget"]));
     let mut notes = format!("{used} of {budget} are in use.");
+    if list["memory_unloading"].as_u64() > Some(0) {
+        let held = size(&list["memory_unloading"]);
+        notes += &format!(" {held} is freed when the requests from before an unload have ended.");
+    }
     for model in models.as_array_mut().into_iter().flatten() {
         model["memory"] = size(&model["memory"]).into();
         if model["problem"].is_string() {

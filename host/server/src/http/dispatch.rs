@@ -11,7 +11,7 @@ use bytes::Bytes;
 use http_body_util::BodyExt;
 use sconce_sandbox::{Error, Lookup, Models, Route, Scope, Tenancy};
 
-use super::{App, Area, RequestId, Unread, credentials};
+use super::{App, Area, RequestId, Serving, Unread, credentials};
 use crate::admin::ApiError;
 use crate::live::View;
 use crate::tenants::{Place, Visit};
@@ -26,6 +26,7 @@ pub async fn to_plugin(State(app): State<Arc<App>>, request: Request) -> Respons
         Ok(identity) => Visit::new(&app.access, identity),
         Err(error) => return refuse_stranger(&app, request, error).await,
     };
+    app.live.wait_for_own_plugins(visit.tenant()).await;
     let (call, body) = Call::new(&app, visit, request);
     match call.lookup() {
         Lookup::Found(route) => match call.admit(body).await {
@@ -91,7 +92,7 @@ impl<'a> Call<'a> {
         let tenant = self.visit.tenant();
         // A tenant with no tokens left may still list models. Each generation is checked anyway.
         if self.parts.method == Method::POST {
-            tenant.check_tokens(0)?;
+            tenant.check_tokens(0, None)?;
         }
         let place = tenant.begin_request()?;
         let (bodies, limit) = (&self.app.access.bodies, self.app.limits.body_bytes);
@@ -109,11 +110,12 @@ impl<'a> Call<'a> {
         } = self.view;
         let sandbox = self.app.sandbox.clone();
         let scope = Scope::new(sandbox, plugins, models, self.visit, &self.id, watcher);
+        let held = (place, Serving::of(&self.parts.extensions));
         let request = sconce_sandbox::Request::new(self.parts, body);
         let response = sconce_sandbox::serve(scope, route, request).await;
         // The place goes with the body, so it is free before the client can send its next request.
         let hold = move |error| {
-            let _held = &place;
+            let _held = &held;
             error
         };
         response.map(|body| Body::new(body.map_err(hold)))

@@ -15,12 +15,19 @@ pub struct HostCheck {
 }
 
 impl HostCheck {
-    /// Off loopback the server may go by any name, unless some are listed.
+    /// A name as a person writes it, in the form that is compared.
+    pub fn parse_name(text: &str) -> Result<String, &'static str> {
+        let name = host_name(text.trim()).filter(|name| !name.is_empty());
+        name.filter(|name| !name.contains(['*', ',']))
+            .ok_or("expected one name with no scheme, path or `*`, such as llm.example.com")
+    }
+
+    /// Off loopback the server may go by any name, unless some are listed. Each has been through
+    /// [`HostCheck::parse_name`].
     pub fn new(listening_on: IpAddr, allowed_names: &[String]) -> Self {
         let restricted = listening_on.is_loopback() || !allowed_names.is_empty();
-        let names = allowed_names.iter().filter_map(|name| host_name(name));
         Self {
-            names: restricted.then(|| names.collect()),
+            names: restricted.then(|| allowed_names.to_vec()),
         }
     }
 
@@ -82,7 +89,10 @@ mod tests {
         let mut headers = HeaderMap::new();
         headers.insert(header::HOST, host.parse().unwrap());
         headers.extend(origin.map(|origin| (header::ORIGIN, origin.parse().unwrap())));
-        let names: Vec<_> = names.iter().map(|&name| name.to_owned()).collect();
+        let names: Vec<_> = names
+            .iter()
+            .flat_map(|name| HostCheck::parse_name(name))
+            .collect();
         HostCheck::new(address.parse().unwrap(), &names)
             .check(&headers, |_| false)
             .is_ok()
@@ -109,6 +119,19 @@ mod tests {
             assert!(!allows("127.0.0.1", &[], host, None), "{host}");
         }
         assert!(allows("::1", &["A.test:443"], "a.test:8080", None));
+    }
+
+    #[test]
+    fn a_name_that_could_never_match_is_refused() {
+        for wrong in [
+            "https://a.test",
+            "a.test/v1",
+            "*.a.test",
+            "a.test,b.test",
+            "",
+        ] {
+            assert!(HostCheck::parse_name(wrong).is_err(), "{wrong}");
+        }
     }
 
     #[test]

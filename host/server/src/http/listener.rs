@@ -13,8 +13,8 @@ use hyper_util::rt::{TokioIo, TokioTimer};
 use hyper_util::server::graceful::GracefulShutdown;
 use hyper_util::service::TowerToHyperService;
 use tokio::net::{TcpListener, TcpStream};
-use tokio::sync::{OwnedSemaphorePermit, Semaphore};
 
+use super::room::{Room, Seat};
 use super::write_deadline::WriteDeadline;
 use super::{App, StopSignals, router};
 
@@ -45,28 +45,32 @@ pub async fn serve(
         .header_read_timeout(app.limits.read_time)
         .max_header_size(MAX_HEADER_BYTES)
         .max_buf_size(BUFFER_BYTES);
-    let room = Arc::new(Semaphore::new(app.limits.connections));
+    let room = Room::new(app.limits.connections);
     let connections = GracefulShutdown::new();
 
     loop {
-        let (stream, peer, place) = tokio::select! {
+        let (stream, peer, seat) = tokio::select! {
             accepted = accept(&listener, &room) => accepted?,
             () = signals.next() => break,
         };
         // Each token is a small write, and must not wait for the last one's acknowledgement.
         let _ = stream.set_nodelay(true);
         let stream = TokioIo::new(WriteDeadline::new(stream, app.limits.write_time));
-        let service = service.clone();
+        let (service, its_seat) = (service.clone(), Arc::downgrade(&seat));
         let service = service_fn(move |mut request: Request<Incoming>| {
             request.extensions_mut().insert(ConnectInfo(peer));
+            request.extensions_mut().insert(its_seat.clone());
             service.call(request)
         });
         let connection = connections.watch(http.serve_connection(stream, service));
         tokio::spawn(async move {
-            if let Err(cause) = connection.await {
-                tracing::debug!(%cause, "connection ended");
+            tokio::select! {
+                biased;
+                () = seat.dismissed() => tracing::debug!("connection closed to make room"),
+                ended = connection => if let Err(cause) = ended {
+                    tracing::debug!(%cause, "connection ended");
+                },
             }
-            drop(place);
         });
     }
 
@@ -87,12 +91,11 @@ pub async fn serve(
 
 async fn accept(
     listener: &TcpListener,
-    room: &Arc<Semaphore>,
-) -> Result<(TcpStream, SocketAddr, OwnedSemaphorePermit)> {
-    let place = room.clone().acquire_owned().await?;
+    room: &Arc<Room>,
+) -> Result<(TcpStream, SocketAddr, Arc<Seat>)> {
     loop {
         match listener.accept().await {
-            Ok((stream, peer)) => return Ok((stream, peer, place)),
+            Ok((stream, peer)) => return Ok((stream, peer, room.enter().await?)),
             Err(cause) => {
                 tracing::warn!(%cause, "cannot accept a connection");
                 tokio::time::sleep(ACCEPT_RETRY).await;

@@ -7,6 +7,7 @@ mod front;
 mod host_check;
 mod listener;
 mod probes;
+mod room;
 mod signals;
 mod write_deadline;
 
@@ -24,6 +25,7 @@ pub use cors::CorsOrigins;
 pub use front::{Area, REQUEST_ID, RequestId, credentials};
 pub use host_check::HostCheck;
 pub use listener::serve;
+pub use room::{Serving, affordable_connections};
 pub use signals::StopSignals;
 
 use crate::access::Access;

@@ -53,6 +53,8 @@ pub struct Live {
     snapshot: RwLock<Arc<Snapshot>>,
     /// Held from a change's last check until it is published.
     writing: tokio::sync::Mutex<()>,
+    /// Wakes those that wait for another state.
+    published: Notify,
     canary_lost: Arc<Notify>,
     /// Tells the folder's watcher that a file which was refused may fit now.
     retry_folder: Notify,
@@ -89,6 +91,7 @@ impl Live {
         let next = Arc::new(Snapshot::new(state));
         // The last one may hold a model, which is slow to drop, so it outlives the lock.
         let _last = std::mem::replace(&mut *self.snapshot.write(), next);
+        self.published.notify_waiters();
     }
 
     /// Publishes a state once the store has the one record in which it differs.
@@ -107,7 +110,8 @@ impl Live {
         let (payer, models) = match tenant {
             Some(tenant) => {
                 let settings = tenant.settings();
-                let payer = Unmetered::new(tenant.name(), tenant.account().clone());
+                // By its id, which is what its key-value data is kept under.
+                let payer = Unmetered::new(tenant.id(), tenant.account().clone());
                 (payer, models.only(|name| settings.allows_model(name)))
             }
             None => (self.operator.clone(), models),

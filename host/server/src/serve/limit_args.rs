@@ -4,14 +4,14 @@ use bytesize::ByteSize;
 use humantime::Duration;
 use sconce_sandbox::Limits;
 
-use crate::http::HttpLimits;
+use crate::http::{HttpLimits, affordable_connections};
 use crate::model_args::{bytes, positive};
 
 /// The limits on clients and on plugins.
 #[derive(clap::Args)]
 #[command(next_help_heading = "Limits")]
 pub struct LimitArgs {
-    /// Open connections; the next ones wait
+    /// Open connections; the next one waits, or takes the place of an idle one
     #[arg(long, value_name = "N", default_value_t = 4096, value_parser = positive())]
     max_connections: usize,
 
@@ -140,10 +140,10 @@ impl LimitArgs {
         }
     }
 
-    /// The limits on clients.
+    /// The limits on clients, as far as the system allows them.
     pub fn http(&self) -> HttpLimits {
         HttpLimits {
-            connections: self.max_connections,
+            connections: affordable_connections(self.max_connections),
             body_bytes: bytes(self.max_body),
             read_time: *self.read_timeout,
             write_time: *self.write_timeout,

@@ -68,9 +68,19 @@ impl Identity {
             Some(key) => key.revocation.cancelled().await,
             None => std::future::pending().await,
         }
-        let message = "the API key has been revoked; ask the operator for another";
-        Error::new(401, "invalid_api_key", message)
+        revocation()
     }
+
+    /// Fails once the request's key is revoked.
+    pub(super) fn check(&self) -> Result<(), Error> {
+        let revoked_at = self.key.as_ref().and_then(|key| key.revoked_at());
+        revoked_at.map_or(Ok(()), |_| Err(revocation()))
+    }
+}
+
+fn revocation() -> Error {
+    let message = "the API key has been revoked; ask the operator for another";
+    Error::new(401, "invalid_api_key", message)
 }
 
 impl Tenants {

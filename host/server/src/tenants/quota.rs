@@ -46,19 +46,29 @@ impl Quota {
         Ok(())
     }
 
-    /// Refuses if no token would be left after `pending` more.
+    /// Refuses if no token would be left after `pending` more. `taken` is what the request has
+    /// used so far, if it has begun to generate.
     pub fn check_tokens(
         &mut self,
         settings: &TenantSettings,
         pending: u64,
+        taken: Option<u64>,
         today: Date,
     ) -> Result<(), Error> {
         self.check_budget(settings, pending + 1, today)?;
-        let limit = settings.tokens_per_minute;
-        let wait = self.tokens.wait(pending + 1, limit, Instant::now());
-        let Some((wait, limit)) = wait.zip(limit) else {
+        let (limit, now) = (settings.tokens_per_minute, Instant::now());
+        let Some((mut wait, limit)) = self.tokens.wait(pending + 1, limit, now).zip(limit) else {
             return Ok(());
         };
+        if let Some(taken) = taken {
+            let own_pending = if self.running == 1 { pending } else { 0 };
+            if taken + own_pending >= limit {
+                return Err(too_large(limit));
+            }
+            // A retry starts over, and with less than a minute's worth it may be cut off again.
+            let until_rested = self.tokens.wait(pending + limit, Some(limit), now);
+            wait = until_rested.unwrap_or(wait);
+        }
         let message = format!(
             "the tenant has reached its limit of {limit} tokens a minute; try again in {wait} s"
         );
@@ -118,6 +128,15 @@ fn refusal(code: &str, setting: &str, message: String, wait: u64) -> Error {
     Error::new(429, code, message).with_extra(&json!({ "limit": setting, "retry_after": wait }))
 }
 
+/// It has no `retry_after`, since no wait would help.
+fn too_large(limit: u64) -> Error {
+    let message = format!(
+        "this request's generations together need more than the tenant's limit of {limit} tokens \
+         a minute; ask for fewer or shorter ones, or have the operator raise the limit"
+    );
+    Error::new(429, RATE_LIMITED, message).with_extra(&json!({ "limit": "tokens_per_minute" }))
+}
+
 #[cfg(test)]
 mod tests {
     use jiff::civil::date;
@@ -133,15 +152,36 @@ mod tests {
         let (december, january) = (date(2026, 12, 31), date(2027, 1, 1));
         let mut quota = Quota::default();
         quota.spend(&settings, 9, date(2026, 12, 1)).unwrap();
-        quota.check_tokens(&settings, 0, december).unwrap();
-        quota.check_tokens(&settings, 1, december).unwrap_err();
+        quota.check_tokens(&settings, 0, None, december).unwrap();
+        quota
+            .check_tokens(&settings, 1, None, december)
+            .unwrap_err();
         quota.spend(&settings, 1, december).unwrap();
-        let refusal = quota.check_tokens(&settings, 0, december).unwrap_err();
+        let refusal = quota
+            .check_tokens(&settings, 0, None, december)
+            .unwrap_err();
         assert!(refusal.message.contains("renews on 2027-01-01"));
         quota.spend(&settings, 1, december).unwrap_err();
 
-        quota.check_tokens(&settings, 9, january).unwrap();
+        quota.check_tokens(&settings, 9, None, january).unwrap();
         quota.spend(&settings, 3, january).unwrap();
         assert_eq!(quota.month_tokens(january), 3);
+    }
+
+    #[test]
+    fn a_request_that_is_cut_off_is_told_to_wait_for_a_whole_minutes_worth() {
+        let settings = TenantSettings {
+            tokens_per_minute: Some(10),
+            ..TenantSettings::default()
+        };
+        let (mut quota, day) = (Quota::default(), date(2026, 1, 1));
+        quota.spend(&settings, 10, day).unwrap();
+        let mut wait = |taken| {
+            let refusal = quota.check_tokens(&settings, 10, taken, day).unwrap_err();
+            crate::admin::ApiError::from(refusal).retry_after
+        };
+        assert!(matches!(wait(None), Some(1..=66)));
+        assert!(matches!(wait(Some(9)), Some(67..=120)));
+        assert_eq!(wait(Some(10)), None);
     }
 }

@@ -82,10 +82,13 @@ impl Tenant {
         Ok(Place(self.clone()))
     }
 
-    /// Refuses if the limits on tokens would leave none after `pending` more.
-    pub fn check_tokens(&self, pending: u64) -> Result<(), Error> {
+    /// Refuses if the limits on tokens would leave none after `pending` more. `taken` is what the
+    /// request has used so far, if it has begun to generate.
+    pub fn check_tokens(&self, pending: u64, taken: Option<u64>) -> Result<(), Error> {
         let settings = self.settings();
-        self.quota.lock().check_tokens(&settings, pending, today())
+        self.quota
+            .lock()
+            .check_tokens(&settings, pending, taken, today())
     }
 
     pub(super) fn replace_settings(&self, settings: TenantSettings) {

@@ -2,6 +2,7 @@
 
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+use std::time::Duration;
 
 use futures::future::BoxFuture;
 use parking_lot::Mutex;
@@ -14,12 +15,18 @@ use super::{Identity, Ledger, Tenant, today};
 use crate::access::Access;
 use crate::metrics::{Metrics, TokenCounters};
 
+/// A revoked key's generations fail at their next token. Their plugin gets this long to say why,
+/// since a stream whose plugin is stopped ends with a notice that knows no cause.
+const LAST_WORDS: Duration = Duration::from_secs(2);
+
 /// What the sandbox asks and tells about one request.
 pub struct Visit {
     identity: Identity,
     ledger: Arc<Ledger>,
     metrics: Arc<Metrics>,
     tallies: Mutex<Vec<Tally>>,
+    /// The tokens that it has used, once a generation has been admitted.
+    taken: Mutex<Option<u64>>,
     was_refused: AtomicBool,
 }
 
@@ -37,6 +44,7 @@ impl Visit {
             ledger: access.tenants.ledger().clone(),
             metrics: access.metrics.clone(),
             tallies: Mutex::default(),
+            taken: Mutex::default(),
             was_refused: AtomicBool::new(false),
         })
     }
@@ -95,12 +103,23 @@ impl Tenancy for Visit {
     }
 
     fn stopped(&self) -> BoxFuture<'_, Error> {
-        Box::pin(self.identity.revoked())
+        Box::pin(async {
+            let error = self.identity.revoked().await;
+            let has_generated = *self.taken.lock() > Some(0);
+            if has_generated {
+                tokio::time::sleep(LAST_WORDS).await;
+            }
+            error
+        })
     }
 
     fn admit_generation(&self, _model: &str, pending_tokens: u64) -> Result<(), Error> {
-        let admitted = self.tenant().check_tokens(pending_tokens);
-        admitted.inspect_err(|error| self.count_refusal(error))
+        self.identity.check()?;
+        let mut taken = self.taken.lock();
+        let admitted = self.tenant().check_tokens(pending_tokens, *taken);
+        admitted.inspect_err(|error| self.count_refusal(error))?;
+        taken.get_or_insert(0);
+        Ok(())
     }
 
     fn record_usage(&self, model: &str, usage: Usage) -> Result<(), Error> {
@@ -133,9 +152,11 @@ impl Tenancy for Visit {
         self.ledger.add(&tally.row, counts);
         tally.counters.iter().for_each(|series| series.add(counts));
 
+        *self.taken.lock().get_or_insert(0) += counts.tokens();
         let settings = tenant.settings();
         let spent = tenant.quota.lock().spend(&settings, counts.tokens(), day);
-        spent.inspect_err(|error| self.count_refusal(error))
+        spent.inspect_err(|error| self.count_refusal(error))?;
+        self.identity.check()
     }
 
     fn plugin_ran(&self, run: &PluginRun<'_>) {

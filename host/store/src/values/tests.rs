@@ -135,10 +135,17 @@ async fn spaces_are_apart_and_go_with_their_plugin_or_tenant() {
         found
     };
     assert_eq!(all().await, "abcd");
-    let own = Some(DEFAULT_TENANT);
-    store.delete_values(own, "notes").await.unwrap();
+    let removal = |owner: Option<&str>| crate::LiveWrite {
+        tenant_id: owner.map(str::to_owned),
+        drops_values_of: Some("notes".to_owned()),
+        ..Default::default()
+    };
+    store
+        .write_live(removal(Some(DEFAULT_TENANT)))
+        .await
+        .unwrap();
     assert_eq!(all().await, "acd");
-    store.delete_values(None, "notes").await.unwrap();
+    store.write_live(removal(None)).await.unwrap();
     assert_eq!(all().await, "d");
     store.remove_tenant(&other).await.unwrap();
     assert_eq!(all().await, "");

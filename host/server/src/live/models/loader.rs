@@ -17,10 +17,17 @@ pub struct Loader {
     flags: ModelArgs,
     options: LoadOptions,
     pub budget: usize,
-    /// Every model in memory, after its size. One that is unloaded stays while requests hold it.
-    resident: Mutex<Vec<(usize, Weak<ServedModel>)>>,
+    resident: Mutex<Vec<Resident>>,
     /// Held for a whole load, so that two cannot count on the same memory or name.
     pub turn: tokio::sync::Mutex<()>,
+}
+
+/// A model in memory. One that is unloaded stays while requests hold it.
+struct Resident {
+    name: String,
+    model: Weak<ServedModel>,
+    bytes: usize,
+    is_unloaded: bool,
 }
 
 impl Loader {
@@ -37,9 +44,26 @@ impl Loader {
 
     /// How much of the budget is taken.
     pub fn used(&self) -> usize {
-        let mut resident = self.resident.lock();
-        resident.retain(|(_, model)| model.strong_count() > 0);
-        resident.iter().map(|(bytes, _)| bytes).sum()
+        self.bytes_of(|_| true)
+    }
+
+    /// How much of that is held by models that were unloaded.
+    pub fn unloading(&self) -> usize {
+        self.bytes_of(|resident| resident.is_unloaded)
+    }
+
+    /// Notes that new requests no longer find the model of this name.
+    pub fn note_unloaded(&self, name: &str) {
+        for resident in self.resident.lock().iter_mut() {
+            resident.is_unloaded |= resident.name == name;
+        }
+    }
+
+    fn bytes_of(&self, counts: impl Fn(&Resident) -> bool) -> usize {
+        let mut all = self.resident.lock();
+        all.retain(|resident| resident.model.strong_count() > 0);
+        let counted = all.iter().filter(|resident| counts(resident));
+        counted.map(|resident| resident.bytes).sum()
     }
 
     /// Returns the model and its size. It loads on a thread of its own, since that may take minutes.
@@ -72,7 +96,12 @@ impl Loader {
         );
         let model = ServedModel::new(running.info, running.tokenizer, running.engine);
         let model = Arc::new(model);
-        self.resident.lock().push((bytes, Arc::downgrade(&model)));
+        self.resident.lock().push(Resident {
+            name: model.name().to_owned(),
+            model: Arc::downgrade(&model),
+            bytes,
+            is_unloaded: false,
+        });
         Ok((model, bytes))
     }
 
@@ -81,7 +110,14 @@ impl Loader {
         if !error.to_string().contains("memory") {
             return error;
         }
-        let [used, budget] = [used, self.budget].map(|bytes| ByteSize(bytes as u64));
-        anyhow!("{error:#} (other models hold {used} of the {budget} that --memory allows)")
+        let [used, unloading, budget] =
+            [used, self.unloading(), self.budget].map(|bytes| ByteSize(bytes as u64));
+        let mut held = format!("other models hold {used} of the {budget} that --memory allows");
+        if unloading.as_u64() > 0 {
+            held += &format!(
+                "; {unloading} is freed when the requests from before an unload have ended"
+            );
+        }
+        anyhow!("{error:#} ({held})")
     }
 }

@@ -48,8 +48,9 @@ pub struct ModelList {
     aliases: std::collections::BTreeMap<String, String>,
     /// In bytes.
     memory_budget: usize,
-    /// It counts an unloaded model until the last request that holds it has ended.
     memory_used: usize,
+    /// The part of that which unloaded models hold, until the requests from before have ended.
+    memory_unloading: usize,
 }
 
 impl Live {
@@ -66,6 +67,7 @@ impl Live {
                 .collect(),
             memory_budget: self.loader.budget,
             memory_used: self.loader.used(),
+            memory_unloading: self.loader.unloading(),
         }
     }
 
@@ -111,6 +113,7 @@ impl Live {
             }
             None => self.publish(state),
         }
+        self.loader.note_unloaded(&name);
         tracing::info!(model = name, "model unloaded");
         Ok(())
     }

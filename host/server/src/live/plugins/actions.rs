@@ -142,12 +142,16 @@ impl Live {
         edit: &Edit,
     ) -> Result<PluginInfo> {
         let subject = Subject::new(tenant, name);
-        if edit.grant.iter().flatten().count() > 0 {
-            Manifest::check_name(name).map_err(ApiError::invalid)?;
-        } else {
-            self.existing(&subject)?;
-        }
-        let entry = self.change(&subject, Manner::Careful, |record| edit.apply(record));
+        let apply = |record: &mut Record| {
+            // Checked at each try, since the plugin may be removed during its trial run.
+            if edit.grant.iter().flatten().count() > 0 {
+                Manifest::check_name(name).map_err(ApiError::invalid)?;
+            } else {
+                self.existing(&subject)?;
+            }
+            edit.apply(record)
+        };
+        let entry = self.change(&subject, Manner::Careful, apply);
         let entry = entry.await.map_err(|mut error| {
             if error.status == 422 && edit.revoke.iter().flatten().count() > 0 {
                 error.message += ". To take back a grant that a plugin needs, disable it first";
@@ -198,13 +202,9 @@ impl Live {
             record.reset();
             self.check_removal(&subject, &before, record)
         };
-        let entry = self.change(&subject, Manner::Removing, remove).await?;
-        if entry.record.current().is_some() {
-            return Ok(Some(PluginInfo::new(&subject, &entry)));
-        }
-        let owner = subject.id.tenant.as_deref();
-        self.access.store.delete_values(owner, name).await?;
-        Ok(None)
+        let entry = self.change(&subject, Manner::Forgetting, remove).await?;
+        let left = entry.record.current();
+        Ok(left.map(|_| PluginInfo::new(&subject, &entry)))
     }
 
     /// Aborts each canary that loses, for as long as the server runs.

@@ -32,6 +32,8 @@ pub struct Entry {
     pub record: Record,
     /// Why it does not serve although it should.
     pub problem: Option<String>,
+    /// It is a tenant's, and has not been compiled since the start.
+    pub is_loading: bool,
     current: Option<Loaded>,
     canary: Option<(Loaded, Arc<Contest>)>,
     /// The previous version, so that a rollback need not wait for it.
@@ -44,6 +46,15 @@ impl Entry {
         Self {
             record,
             problem: Some(problem),
+            ..Self::default()
+        }
+    }
+
+    /// A plugin that its tenant's requests wait for.
+    pub fn loading(record: Record) -> Self {
+        Self {
+            record,
+            is_loading: true,
             ..Self::default()
         }
     }

@@ -73,6 +73,18 @@ pub enum Manner<'a> {
     Adding(&'a Candidate),
     /// It takes a version away, which must go even if the one beneath it cannot serve.
     Removing,
+    /// The same, and if no version is left, the plugin's key-value data goes too.
+    Forgetting,
+}
+
+impl<'a> Manner<'a> {
+    /// The file that is not in the store yet.
+    fn fresh(self) -> Option<&'a Candidate> {
+        match self {
+            Self::Adding(candidate) => Some(candidate),
+            Self::Careful | Self::Removing | Self::Forgetting => None,
+        }
+    }
 }
 
 impl Live {
@@ -85,17 +97,13 @@ impl Live {
         edit: impl Fn(&mut Record) -> Result<()>,
     ) -> Result<Arc<Entry>> {
         let id = &subject.id;
-        let fresh = match manner {
-            Manner::Adding(candidate) => Some(candidate),
-            Manner::Careful | Manner::Removing => None,
-        };
         loop {
             let known = self.entry(id);
             let before = known.clone().unwrap_or_default();
             let mut record = before.record.clone();
             edit(&mut record)?;
             let prepared = async {
-                let entry = self.load(subject, &record, &before, fresh).await?;
+                let entry = self.load(subject, &record, &before, manner.fresh()).await?;
                 let models = self.models();
                 self.try_out(subject, &entry, &before, &models).await?;
                 Ok(Arc::new(entry))
@@ -109,7 +117,7 @@ impl Live {
             }
             match prepared.and_then(|entry| state.with_plugin(id, entry)) {
                 Ok(next) => state = next,
-                Err(error) if matches!(manner, Manner::Removing) => {
+                Err(error) if matches!(manner, Manner::Removing | Manner::Forgetting) => {
                     tracing::error!(plugin = id.name, cause = error.message, "plugin failed");
                     let entry = Entry::failed(record.clone(), error.message);
                     state.plugins.insert(id.clone(), Arc::new(entry));
@@ -120,7 +128,7 @@ impl Live {
             if record.is_blank() {
                 state.plugins.remove(id);
             }
-            self.save(subject, record, fresh).await?;
+            self.save(subject, record, manner).await?;
             self.publish(state);
             self.keep_spare(subject.clone(), entry.clone());
             if subject.tenant.is_none() && !self.folder_problems.lock().is_empty() {
@@ -134,14 +142,17 @@ impl Live {
         self.snapshot().state.plugins.get(id).cloned()
     }
 
-    async fn save(&self, to: &Subject, record: Record, fresh: Option<&Candidate>) -> Result<()> {
+    async fn save(&self, to: &Subject, record: Record, manner: Manner<'_>) -> Result<()> {
         if let Some(tenant) = &to.tenant {
             // It may have been removed while its plugin compiled.
             self.access.tenants.named(tenant.name())?;
         }
+        let is_forgotten = matches!(manner, Manner::Forgetting) && record.current().is_none();
         let (id, record) = (to.id.clone(), Box::new(record));
         let mut write = Stored::Plugin { id, record }.write(&self.access.tenants)?;
-        write.file = fresh.map(|new| (new.version.digest.clone(), new.file().bytes().to_vec()));
+        let file = |new: &Candidate| (new.version.digest.clone(), new.file().bytes().to_vec());
+        write.file = manner.fresh().map(file);
+        write.drops_values_of = is_forgotten.then(|| to.id.name.clone());
         Ok(self.access.store.write_live(write).await?)
     }
 }

@@ -27,6 +27,8 @@ pub enum PluginState {
     Absent,
     /// It is a tenant's own, and that tenant may no longer have any.
     Suspended,
+    /// It is a tenant's own, and that tenant's requests wait while it is compiled after a start.
+    Loading,
 }
 
 /// A plugin in brief.
@@ -71,7 +73,8 @@ pub struct CanaryInfo {
 pub struct PluginDetail {
     #[serde(flatten)]
     info: PluginInfo,
-    /// The manifest of the version that serves, with its default settings.
+    /// The manifest of the version that serves, with its default settings. Of a plugin that does
+    /// not serve, only the operator gets it.
     #[schema(value_type = Option<Object>)]
     manifest: Option<Value>,
     /// The settings that replace those defaults.
@@ -106,6 +109,7 @@ impl PluginInfo {
             Some(_) if tenant.is_some_and(|own| !own.settings().may_upload) => {
                 PluginState::Suspended
             }
+            Some(_) if entry.is_loading => PluginState::Loading,
             Some(_) => PluginState::Serving,
         };
         let contest = entry.contest().filter(|contest| !contest.has_lost());
@@ -146,18 +150,24 @@ impl Live {
             .collect()
     }
 
-    /// All that is known of one plugin.
-    pub async fn inspect(&self, tenant: Option<&Arc<Tenant>>, name: &str) -> Result<PluginDetail> {
+    /// All that is known of one plugin. The manifest of one that does not serve costs a read of its
+    /// whole file, and is left out unless `reads_file`.
+    pub async fn inspect(
+        &self,
+        tenant: Option<&Arc<Tenant>>,
+        name: &str,
+        reads_file: bool,
+    ) -> Result<PluginDetail> {
         let subject = Subject::new(tenant, name);
         let entry = self.existing(&subject)?;
         let record = &entry.record;
         let manifest = match (entry.plugin(), record.current()) {
             (Some(plugin), _) => serde_json::to_value(plugin.compiled().manifest()).ok(),
-            (None, Some(version)) => {
+            (None, Some(version)) if reads_file => {
                 let file = self.file(&subject, version).await.ok();
                 file.and_then(|file| serde_json::to_value(file.manifest).ok())
             }
-            (None, None) => None,
+            (None, _) => None,
         };
         let describe = |version: &Version| VersionInfo {
             number: version.number,

@@ -4,6 +4,7 @@
 //! always be started again as it was: a fault there is reported, and the server does without.
 
 mod checks;
+mod own_plugins;
 mod plugins;
 mod saved;
 
@@ -17,7 +18,7 @@ use super::bindings::Bindings;
 use super::folder::{FileProblem, Scan};
 use super::models::{Loader, Shelf, Slot};
 use super::pace::Pace;
-use super::plugins::{Subject, built_ins};
+use super::plugins::{Entry, Subject, built_ins};
 use super::stored::LastStart;
 use super::{Declared, Live, ModelSpec, Target};
 use crate::access::Access;
@@ -26,7 +27,8 @@ use crate::model_args::ModelArgs;
 use saved::Saved;
 
 impl Live {
-    /// Loads everything, and starts the tasks that follow the folder and the canaries.
+    /// Loads what is the operator's, and starts the tasks that load tenants' plugins and that
+    /// follow the folder and the canaries.
     pub async fn start(
         sandbox: Arc<Sandbox>,
         access: Arc<Access>,
@@ -43,6 +45,7 @@ impl Live {
             access,
             snapshot: Default::default(),
             writing: Default::default(),
+            published: Default::default(),
             canary_lost: Default::default(),
             retry_folder: Default::default(),
             folder_problems: Default::default(),
@@ -53,6 +56,7 @@ impl Live {
         for (id, entry) in live.state().plugins_of(None) {
             live.keep_spare(Subject::new(None, &id.name), entry.clone());
         }
+        tokio::spawn(live.clone().load_own_plugins());
         tokio::spawn(live.clone().abort_lost_canaries());
         if let Some(folder) = declared.folder {
             tokio::spawn(live.clone().follow_folder(folder));
@@ -75,13 +79,18 @@ impl Live {
         check_files(&scan.problems)?;
 
         self.refresh(&mut saved.plugins, &declared.plugins, &scan)?;
+        let records = saved.plugins.into_iter();
+        let (own, operators): (BTreeMap<_, _>, _) =
+            records.partition(|(id, _)| id.tenant.is_some());
         let (pending, mut shelf) = tokio::try_join!(
-            async { Ok(self.compile_all(saved.plugins).await) },
+            async { Ok(self.compile_all(operators).await) },
             self.open_declared(&declared.models),
         )?;
         shelf.aliases = saved.aliases;
         shelf.default = saved.default_model;
         let mut state = self.state();
+        let loading = |(id, record)| (id, Arc::new(Entry::loading(record)));
+        state.plugins.extend(own.into_iter().map(loading));
         state.models = shelf;
         state.bindings = declare_bindings(saved.bindings, &declared.bindings);
         self.publish(state);

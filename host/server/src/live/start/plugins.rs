@@ -1,6 +1,6 @@
-//! The plugins of a start.
+//! The operator's plugins at a start.
 
-use std::collections::{BTreeMap, HashMap};
+use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use anyhow::{Result, anyhow, bail};
@@ -53,11 +53,8 @@ impl Live {
     }
 
     pub(super) async fn compile_all(&self, records: BTreeMap<PluginId, Record>) -> Vec<Pending> {
-        let tenants = self.access.tenants.all().into_iter();
-        let tenants: HashMap<_, _> = tenants.map(|each| (each.id().to_owned(), each)).collect();
         let compile = async |(id, record): (PluginId, Record)| {
-            let tenant = id.tenant.as_ref().and_then(|id| tenants.get(id)).cloned();
-            let subject = Subject { id, tenant };
+            let subject = Subject { id, tenant: None };
             let entry = self.load(&subject, &record, &Entry::default(), None).await;
             Pending {
                 subject,
@@ -88,8 +85,7 @@ impl Live {
                 // Nothing stored has a part in it, so it is the flags that cannot work.
                 Err(error) if error.status == 422 && !record.is_changed() => bail!(error),
                 Err(error) => {
-                    let tenant = subject.tenant.as_ref().map(|tenant| tenant.name());
-                    tracing::error!(plugin, tenant, cause = error.message, "plugin failed");
+                    tracing::error!(plugin, cause = error.message, "plugin failed");
                     let entry = Entry::failed(pending.record, error.message);
                     state.plugins.insert(pending.subject.id, Arc::new(entry));
                 }
@@ -106,16 +102,13 @@ impl Live {
         entry: Result<Entry, ApiError>,
     ) -> Result<State, ApiError> {
         let entry = entry?;
-        // A tenant's plugin had its trial when it came, and could use another to stall the start.
-        if subject.tenant.is_none() {
-            // If a built-in template cannot serve a model, that model's own trial will say so.
-            let models = match is_built_in(&entry.record) {
-                true => Models::default(),
-                false => self.models(),
-            };
-            self.try_out(subject, &entry, &Entry::default(), &models)
-                .await?;
-        }
+        // If a built-in template cannot serve a model, that model's own trial will say so.
+        let models = match is_built_in(&entry.record) {
+            true => Models::default(),
+            false => self.models(),
+        };
+        self.try_out(subject, &entry, &Entry::default(), &models)
+            .await?;
         state.with_plugin(&subject.id, Arc::new(entry))
     }
 }
