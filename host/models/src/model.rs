@@ -1,5 +1,8 @@
 //! What the engine needs of a model.
 
+use candle_core::{Device, Tensor};
+use sconce_kernels::Backend;
+
 use crate::Error;
 
 pub use sconce_kernels::PAGE_TOKENS;
@@ -35,4 +38,18 @@ pub trait Model: Send {
 
     /// Computes a batch. Returns the rows of logits that the chunks asked for, end to end.
     fn forward(&mut self, batch: &[Chunk<'_>]) -> Result<Vec<f32>, Error>;
+
+    /// Where the model computes, if it does so in tensors.
+    fn backend(&self) -> Option<&Backend> {
+        None
+    }
+
+    /// As [`Model::forward`], but the logits stay on the device, as a matrix of `f32`. The next
+    /// batch may overwrite them.
+    fn forward_on_device(&mut self, batch: &[Chunk<'_>]) -> Result<Tensor, Error> {
+        let logits = self.forward(batch)?;
+        let shape = (logits.len() / self.vocab_size(), self.vocab_size());
+        let device = self.backend().map_or(&Device::Cpu, Backend::device);
+        Ok(Tensor::from_vec(logits, shape, device)?)
+    }
 }
