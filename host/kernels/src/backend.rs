@@ -1,74 +1,17 @@
 //! Where operations run.
 
-use std::{fmt, num::NonZero, str::FromStr, sync::Arc};
+use std::{fmt, num::NonZero, sync::Arc};
 
-use candle_core::{Device, Error, Result};
+use candle_core::{DType, Device, Error, Result};
 
 use crate::{
-    Format, Level,
+    Check, DeviceChoice, Format, Heads, Level,
     cpu::{Cpu, Isa},
+    gpu::{Buffers, attention::MAX_HEAD_DIM, check},
 };
 
 /// The most compute threads, which keeps a mistyped setting from exhausting the system.
 pub const MAX_THREADS: usize = 1024;
-
-/// The device that an operator asks for.
-#[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
-pub enum DeviceChoice {
-    /// The CPU.
-    #[default]
-    Cpu,
-    /// An NVIDIA GPU, by its ordinal.
-    Cuda(usize),
-    /// An Apple GPU.
-    Metal,
-}
-
-impl DeviceChoice {
-    fn open(self) -> Result<Device> {
-        let (built, feature) = match self {
-            Self::Cpu => return Ok(Device::Cpu),
-            Self::Cuda(_) => (cfg!(feature = "cuda"), "cuda"),
-            Self::Metal => (cfg!(feature = "metal"), "metal"),
-        };
-        if !built {
-            return Err(Error::Msg(format!(
-                "this build cannot use the device {self}: build it with `--features {feature}`"
-            )));
-        }
-        match self {
-            Self::Cuda(ordinal) => Device::new_cuda(ordinal),
-            _ => Device::new_metal(0),
-        }
-    }
-}
-
-impl fmt::Display for DeviceChoice {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        match self {
-            Self::Cpu => f.write_str("cpu"),
-            Self::Cuda(ordinal) => write!(f, "cuda:{ordinal}"),
-            Self::Metal => f.write_str("metal"),
-        }
-    }
-}
-
-impl FromStr for DeviceChoice {
-    type Err = String;
-
-    fn from_str(text: &str) -> std::result::Result<Self, String> {
-        match text.trim().to_ascii_lowercase().as_str() {
-            "cpu" => Ok(Self::Cpu),
-            "cuda" => Ok(Self::Cuda(0)),
-            "metal" => Ok(Self::Metal),
-            other => other
-                .strip_prefix("cuda:")
-                .and_then(|ordinal| ordinal.parse().ok())
-                .map(Self::Cuda)
-                .ok_or_else(|| "expected cpu, cuda, cuda:N or metal".to_owned()),
-        }
-    }
-}
 
 /// A device with the kernels and threads that compute on it. Clones share them.
 #[derive(Clone)]
@@ -77,13 +20,37 @@ pub struct Backend {
     device: Device,
     level: Level,
     tuned: Option<Arc<Cpu>>,
+    mode: Mode,
+    buffers: Arc<Buffers>,
+    checks: Arc<[Check]>,
+}
+
+/// How much of the GPU's way of running a model is in use.
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Mode {
+    /// None of it.
+    Plain,
+    /// The portable operations, with the padding and the fixed inputs that graphs need.
+    Padded,
+    /// The fused kernels, launched one by one.
+    Fused,
+    /// The fused kernels, with graphs for decode steps.
+    Graphs,
 }
 
 impl Backend {
     /// Opens a device. `level` defaults to the best that the CPU has, and `threads` to the physical
     /// cores that this process may use. Both concern the tuned CPU kernels alone.
+    ///
+    /// On CUDA this runs the [checks](Self::checks). On the CPU, asking for the portable level also
+    /// pads decode steps as on CUDA, so that any machine can test that.
     pub fn new(choice: DeviceChoice, level: Option<Level>, threads: Option<usize>) -> Result<Self> {
         let device = choice.open()?;
+        let mode = match choice {
+            DeviceChoice::Cuda(_) => Mode::Graphs,
+            DeviceChoice::Cpu if level == Some(Level::Portable) => Mode::Padded,
+            _ => Mode::Plain,
+        };
         let available = Level::available();
         let level = match level {
             _ if !device.is_cpu() => Level::Portable,
@@ -103,12 +70,70 @@ impl Backend {
             )));
         }
         let tuned = Isa::detect(level).map(|isa| Cpu::new(isa, threads));
-        Ok(Self {
+        let backend = Self {
             choice,
+            buffers: Arc::new(Buffers::new(&device, DType::F32)),
             device,
             level,
             tuned: tuned.transpose()?.map(Arc::new),
+            mode,
+            checks: Arc::default(),
+        };
+        Ok(match mode {
+            Mode::Graphs => backend.limited_by(check::all(&backend)),
+            _ => backend,
         })
+    }
+
+    /// Runs the fused kernels' source and their graphs on the CPU, slowly.
+    #[cfg(feature = "shim")]
+    pub fn shim() -> Result<Self> {
+        Ok(Self {
+            mode: Mode::Graphs,
+            ..Self::new(DeviceChoice::Cpu, Some(Level::Portable), None)?
+        })
+    }
+
+    /// Gives up whatever failed its check.
+    pub(crate) fn limited_by(&self, checks: Vec<Check>) -> Self {
+        let failed = checks.iter().filter(|check| check.problem.is_some());
+        let mode = match failed.map(|check| check.name).collect::<Vec<_>>()[..] {
+            [] => self.mode,
+            [check::GRAPH_REPLAY] => Mode::Fused,
+            _ => Mode::Plain,
+        };
+        Self {
+            mode,
+            checks: checks.into(),
+            ..self.clone()
+        }
+    }
+
+    /// The backend for the operations of one model, whose weights are mostly of `format`.
+    pub fn for_model(&self, format: Format, heads: Heads) -> Self {
+        let mut backend = self.for_weights(format);
+        if self.fused().is_some() && heads.dim > MAX_HEAD_DIM {
+            tracing::warn!(
+                "the fused kernels take heads of up to {MAX_HEAD_DIM}, and this model's are {}, \
+                 so a slower path is used",
+                heads.dim
+            );
+            backend.mode = Mode::Plain;
+        }
+        backend
+    }
+
+    /// With buffers of its own.
+    pub(crate) fn for_weights(&self, format: Format) -> Self {
+        let activations = match format {
+            Format::F16 => DType::F16,
+            Format::BF16 => DType::BF16,
+            _ => DType::F32,
+        };
+        Self {
+            buffers: Arc::new(Buffers::new(&self.device, activations)),
+            ..self.clone()
+        }
     }
 
     /// Runs the tuned kernels on any instruction set, an emulated one too.
@@ -116,6 +141,7 @@ impl Backend {
     pub(crate) fn with_isa(isa: Isa, threads: usize) -> Result<Self> {
         Ok(Self {
             tuned: Some(Arc::new(Cpu::new(isa, threads)?)),
+            mode: Mode::Plain,
             ..Self::new(DeviceChoice::Cpu, Some(Level::Portable), None)?
         })
     }
@@ -130,6 +156,17 @@ impl Backend {
         self.level
     }
 
+    /// How each fused kernel, and the replay of a graph, compared with the portable path when the
+    /// device was opened. Only CUDA has any. If a kernel failed, the portable path runs.
+    pub fn checks(&self) -> &[Check] {
+        &self.checks
+    }
+
+    /// Whether the fused kernels run.
+    pub fn runs_kernels(&self) -> bool {
+        matches!(self.mode, Mode::Fused | Mode::Graphs)
+    }
+
     /// How many CPU threads compute.
     pub fn threads(&self) -> usize {
         self.tuned()
@@ -139,7 +176,7 @@ impl Backend {
     /// The format in which weights of `format` are kept. candle gets the nearest one that it
     /// computes quickly on the device.
     pub fn held_as(&self, format: Format) -> Format {
-        let on_cpu = self.device.is_cpu();
+        let on_cpu = self.device.is_cpu() && !self.runs_kernels();
         match format {
             _ if self.tuned.is_some() => format,
             Format::F16 | Format::BF16 if on_cpu => Format::F32,
@@ -151,6 +188,26 @@ impl Backend {
 
     pub(crate) fn tuned(&self) -> Option<&Arc<Cpu>> {
         self.tuned.as_ref()
+    }
+
+    /// The fixed buffers, if the fused kernels run.
+    pub(crate) fn fused(&self) -> Option<&Arc<Buffers>> {
+        self.runs_kernels().then_some(&self.buffers)
+    }
+
+    /// The fixed buffers, if decode steps are padded.
+    pub(crate) fn padded(&self) -> Option<&Arc<Buffers>> {
+        matches!(self.mode, Mode::Padded | Mode::Graphs).then_some(&self.buffers)
+    }
+
+    pub(crate) fn has_graphs(&self) -> bool {
+        self.mode == Mode::Graphs
+    }
+
+    /// The type of a product's input.
+    pub(crate) fn activations(&self) -> DType {
+        self.fused()
+            .map_or(DType::F32, |buffers| buffers.activations)
     }
 }
 

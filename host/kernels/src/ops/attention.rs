@@ -9,6 +9,7 @@ use super::custom;
 use crate::{
     Backend, PAGE_TOKENS, Run, Runs,
     cpu::{Cpu, Pages},
+    gpu::attention::DevicePages,
 };
 
 /// The shape of attention.
@@ -34,7 +35,8 @@ impl Heads {
     }
 }
 
-/// The keys and values of every layer, as `f16`. A page takes memory from its first use.
+/// The keys and values of every layer, as `f16`. The fused kernels take the memory of all
+/// pages at once. Otherwise a page takes memory from its first use.
 pub struct KvCache {
     heads: Heads,
     layers: usize,
@@ -44,14 +46,18 @@ pub struct KvCache {
 
 enum Store {
     Tuned(Arc<Cpu>, Pages),
+    Fused(DevicePages),
     /// By layer and page, a row of keys and values for each slot.
     Portable(HashMap<(usize, u32), Tensor>),
 }
 
 impl KvCache {
     /// The memory that a page takes, at most.
-    pub fn page_bytes(layers: usize, heads: Heads) -> usize {
-        Pages::page_bytes(layers, heads)
+    pub fn page_bytes(backend: &Backend, layers: usize, heads: Heads) -> usize {
+        match backend.runs_kernels() {
+            true => DevicePages::page_bytes(layers, heads),
+            false => Pages::page_bytes(layers, heads),
+        }
     }
 
     /// A cache with the pages `0..pages`.
@@ -59,9 +65,10 @@ impl KvCache {
         if heads.width() == 0 || heads.query == 0 || !heads.query.is_multiple_of(heads.kv) {
             bail!("expected query heads in equal groups for each KV head, found {heads:?}");
         }
-        let store = match backend.tuned() {
-            Some(cpu) => Store::Tuned(Arc::clone(cpu), Pages::new(layers, heads, pages)?),
-            None => Store::Portable(HashMap::new()),
+        let store = match (backend.tuned(), backend.fused()) {
+            (Some(cpu), _) => Store::Tuned(Arc::clone(cpu), Pages::new(layers, heads, pages)?),
+            (None, Some(buffers)) => Store::Fused(DevicePages::new(buffers, layers, heads, pages)?),
+            (None, None) => Store::Portable(HashMap::new()),
         };
         Ok(Self {
             heads,
@@ -71,8 +78,25 @@ impl KvCache {
         })
     }
 
+    /// Readies a batch for [`Self::attend`], in the place of the last one.
+    pub fn plan<'a>(&self, runs: Vec<Run<'a>>) -> Result<Runs<'a>> {
+        let mut runs = Runs::new(runs)?;
+        if let Store::Fused(pages) = &self.store {
+            // A graph's replay does not pass through `attend`.
+            if runs.pages_needed() > self.pages {
+                bail!(
+                    "a batch does not fit the {} pages of the KV cache",
+                    self.pages
+                );
+            }
+            runs.table = Some(pages.table(&runs)?);
+        }
+        Ok(runs)
+    }
+
     /// Stores each row's keys and values, and attends from its queries to its sequence so far.
     /// A row of `qkv` has the query heads, then the key heads, then the value heads.
+    #[allow(unsafe_code)]
     pub fn attend(&mut self, layer: usize, qkv: &Tensor, runs: &Runs<'_>) -> Result<Tensor> {
         let heads = self.heads;
         let rows = custom::rows_of(qkv, heads.width())?;
@@ -85,6 +109,8 @@ impl KvCache {
                 let shape = (rows, heads.query * heads.dim);
                 custom::map(qkv, shape, |qkv| cpu.attend(pages, layer, qkv, runs))
             }
+            // SAFETY: the rows and the pages were checked.
+            Store::Fused(pages) => unsafe { pages.attend(layer, qkv, runs) },
             Store::Portable(pages) => {
                 let (queries, kv_width) = (heads.query * heads.dim, 2 * heads.kv * heads.dim);
                 let kv = qkv.narrow(1, queries, kv_width)?;

@@ -11,6 +11,7 @@ use super::custom;
 use crate::{
     Backend, Format, RawMatrix,
     cpu::{Cpu, Packed},
+    gpu::{self, Buffers, Slot},
 };
 
 /// `x × weightsᵀ`, for one matrix or for several whose outputs are laid side by side.
@@ -22,6 +23,7 @@ pub struct Linear {
 
 enum Form {
     Tuned(Arc<Cpu>, Vec<Packed>),
+    Fused(Arc<Buffers>, Vec<QMatMul>),
     Portable(Device, Vec<QMatMul>),
 }
 
@@ -33,8 +35,8 @@ impl Linear {
             bail!("expected one or more matrices of the same width");
         }
         let outputs = parts.iter().map(RawMatrix::rows).sum();
-        let form = match backend.tuned() {
-            Some(cpu) => {
+        let form = match (backend.tuned(), backend.fused()) {
+            (Some(cpu), _) => {
                 let fitted = parts.into_iter().map(|part| match Packed::fits(&part) {
                     true => Ok(part),
                     false => part.quantize(Format::F32),
@@ -44,7 +46,15 @@ impl Linear {
                 let packed = alike.map(|parts| Packed::stacked(cpu, parts));
                 Form::Tuned(Arc::clone(cpu), packed.collect::<Result<_>>()?)
             }
-            None => {
+            (None, Some(buffers)) => {
+                let alike = parts.chunk_by(|a, b| a.format() == b.format());
+                let held = alike.map(|parts| {
+                    let part = to_candle(&*stacked(parts)?, backend)?;
+                    gpu::product::prepare(buffers, &part).map(|()| part)
+                });
+                Form::Fused(Arc::clone(buffers), held.collect::<Result<_>>()?)
+            }
+            (None, None) => {
                 let parts = parts.iter().map(|part| to_candle(part, backend));
                 Form::Portable(backend.device().clone(), parts.collect::<Result<_>>()?)
             }
@@ -56,6 +66,11 @@ impl Linear {
         })
     }
 
+    /// The length of a row of the product.
+    pub fn outputs(&self) -> usize {
+        self.outputs
+    }
+
     /// The product for each row of `x`.
     pub fn forward(&self, x: &Tensor) -> Result<Tensor> {
         let rows = custom::rows_of(x, self.inputs)?;
@@ -65,15 +80,14 @@ impl Linear {
                 add_products(cpu, parts, x, &mut out);
                 out
             }),
+            Form::Fused(buffers, parts) => {
+                let out = buffers.take(Slot::Product, DType::F32, (rows, self.outputs))?;
+                gpu::product::multiply(parts, x, &out, false)?;
+                Ok(out)
+            }
             Form::Portable(_, parts) => {
                 let x = x.contiguous()?;
-                let products = parts.iter().map(|part| match part {
-                    QMatMul::Tensor(weights) => x
-                        .to_dtype(weights.dtype())?
-                        .matmul(&weights.t()?)?
-                        .to_dtype(DType::F32),
-                    quantized => quantized.forward(&x),
-                });
+                let products = parts.iter().map(|part| portable_product(part, &x));
                 Tensor::cat(&products.collect::<Result<Vec<_>>>()?, 1)
             }
         }
@@ -81,8 +95,14 @@ impl Linear {
 
     /// `residual + forward(x)`. The storage of `residual` may be reused, so `x` must not share it.
     pub fn add_to(&self, residual: Tensor, x: &Tensor) -> Result<Tensor> {
-        let Form::Tuned(cpu, parts) = &self.form else {
-            return residual + self.forward(x)?;
+        let (cpu, parts) = match &self.form {
+            Form::Tuned(cpu, parts) => (cpu, parts),
+            Form::Fused(_, parts) => {
+                custom::rows_of(&residual, self.outputs)?;
+                gpu::product::multiply(parts, x, &residual, true)?;
+                return Ok(residual);
+            }
+            Form::Portable(..) => return residual + self.forward(x)?,
         };
         if custom::rows_of(&residual, self.outputs)? != custom::rows_of(x, self.inputs)? {
             bail!(
@@ -106,6 +126,10 @@ impl Linear {
         {
             bail!("expected a row below {}, found {index}", self.outputs);
         }
+        let select = |part: &QMatMul, device| {
+            part.embedding(&Tensor::new(indexes, device)?)?
+                .to_dtype(DType::F32)
+        };
         match &self.form {
             Form::Tuned(_, parts) if parts.len() == 1 => {
                 let rows: Vec<_> = indexes
@@ -114,9 +138,8 @@ impl Linear {
                     .collect();
                 Tensor::from_vec(rows.concat(), (indexes.len(), self.inputs), &Device::Cpu)
             }
-            Form::Portable(device, parts) if parts.len() == 1 => parts[0]
-                .embedding(&Tensor::new(indexes, device)?)?
-                .to_dtype(DType::F32),
+            Form::Fused(buffers, parts) if parts.len() == 1 => select(&parts[0], buffers.device()),
+            Form::Portable(device, parts) if parts.len() == 1 => select(&parts[0], device),
             _ => bail!("rows can be taken only from a single matrix"),
         }
     }
@@ -128,6 +151,25 @@ fn add_products(cpu: &Cpu, parts: &[Packed], x: &[f32], out: &mut [f32]) {
         cpu.add_product(part, x, out, column);
         column += part.outputs();
     }
+}
+
+/// `x × partᵀ` as `f32`, by candle alone.
+pub(crate) fn portable_product(part: &QMatMul, x: &Tensor) -> Result<Tensor> {
+    let QMatMul::Tensor(weights) = part else {
+        return part.forward(&x.to_dtype(DType::F32)?);
+    };
+    let product = x.to_dtype(weights.dtype())?.matmul(&weights.t()?)?;
+    product.to_dtype(DType::F32)
+}
+
+/// Matrices of one format as one, which takes a single launch.
+fn stacked(parts: &[RawMatrix]) -> Result<Cow<'_, RawMatrix>> {
+    if let [only] = parts {
+        return Ok(Cow::Borrowed(only));
+    }
+    let bytes: Vec<_> = parts.iter().map(RawMatrix::bytes).collect();
+    let rows = parts.iter().map(RawMatrix::rows).sum();
+    RawMatrix::new(parts[0].format(), rows, parts[0].columns(), bytes.concat()).map(Cow::Owned)
 }
 
 fn to_candle(matrix: &RawMatrix, backend: &Backend) -> Result<QMatMul> {
@@ -150,7 +192,7 @@ fn to_candle(matrix: &RawMatrix, backend: &Backend) -> Result<QMatMul> {
 pub struct GatedLinear {
     linear: Linear,
     /// Whether the product applies the gate itself, or gives gates and values side by side.
-    fused: bool,
+    gated: bool,
 }
 
 impl GatedLinear {
@@ -169,12 +211,12 @@ impl GatedLinear {
                         outputs,
                         form,
                     },
-                    fused: true,
+                    gated: true,
                 })
             }
             _ => Ok(Self {
                 linear: Linear::new(backend, vec![gate, up])?,
-                fused: false,
+                gated: false,
             }),
         }
     }
@@ -182,8 +224,11 @@ impl GatedLinear {
     /// The gated values for each row of `x`.
     pub fn forward(&self, x: &Tensor) -> Result<Tensor> {
         let product = self.linear.forward(x)?;
-        if self.fused {
+        if self.gated {
             return Ok(product);
+        }
+        if let Form::Fused(buffers, _) = &self.linear.form {
+            return gpu::rowwise::gate(buffers, &product);
         }
         let half = self.linear.outputs / 2;
         product.narrow(1, 0, half)?.silu()? * product.narrow(1, half, half)?

@@ -6,9 +6,12 @@ mod linear;
 mod norm;
 mod rope;
 mod runs;
+mod steps;
 
 pub use attention::{Heads, KvCache};
+pub(crate) use linear::portable_product;
 pub use linear::{GatedLinear, Linear};
 pub use norm::RmsNorm;
 pub use rope::{Rope, Rotation};
 pub use runs::{PAGE_TOKENS, Run, Runs};
+pub use steps::Steps;

@@ -3,7 +3,7 @@
 use candle_core::{Result, Tensor};
 
 use super::custom;
-use crate::{Backend, RawMatrix};
+use crate::{Backend, RawMatrix, gpu};
 
 /// Scales each row to a mean square of one, and then each column by a weight.
 pub struct RmsNorm {
@@ -24,9 +24,14 @@ impl RmsNorm {
     }
 
     /// The normalized rows of `x`.
+    #[allow(unsafe_code)]
     pub fn forward(&self, x: &Tensor) -> Result<Tensor> {
         let width = self.weight.elem_count();
         let rows = custom::rows_of(x, width)?;
+        if let Some(buffers) = self.backend.fused() {
+            // SAFETY: the width was checked.
+            return unsafe { gpu::rowwise::rms_norm(buffers, x, &self.weight, self.epsilon) };
+        }
         let Some(cpu) = self.backend.tuned() else {
             return candle_nn::ops::rms_norm(&x.contiguous()?, &self.weight, self.epsilon);
         };

@@ -2,6 +2,8 @@
 
 use candle_core::{Result, bail};
 
+use crate::gpu::attention::Table;
+
 /// The positions in a page of the KV cache.
 pub const PAGE_TOKENS: usize = 32;
 
@@ -30,6 +32,8 @@ pub struct Runs<'a> {
     writes: Vec<Write>,
     tokens: usize,
     pages_needed: usize,
+    /// Its description on the device, for the fused kernels.
+    pub(crate) table: Option<Table>,
 }
 
 impl<'a> Runs<'a> {
@@ -74,6 +78,7 @@ impl<'a> Runs<'a> {
             writes,
             tokens,
             pages_needed,
+            table: None,
         })
     }
 

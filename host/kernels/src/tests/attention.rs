@@ -17,9 +17,8 @@ fn attend(backend: &Backend, heads: Heads, sequences: &[Tensor], most: usize, se
         pages,
     });
     let nans = Tensor::full(f32::NAN, (PAGES * PAGE_TOKENS, heads.width()), &Device::Cpu).unwrap();
-    cache
-        .attend(1, &nans, &Runs::new(leavings.collect()).unwrap())
-        .unwrap();
+    let leavings = cache.plan(leavings.collect()).unwrap();
+    cache.attend(1, &nans, &leavings).unwrap();
 
     let lens: Vec<_> = sequences.iter().map(|qkv| qkv.dim(0).unwrap()).collect();
     let tables: Vec<_> = lens
@@ -43,10 +42,10 @@ fn attend(backend: &Backend, heads: Heads, sequences: &[Tensor], most: usize, se
             .zip(&runs)
             .map(|(&i, run)| sequences[i].narrow(0, run.start, run.len).unwrap());
         let qkv = Tensor::cat(&rows.collect::<Vec<_>>(), 0).unwrap();
-        let runs = Runs::new(runs).unwrap();
+        let runs = cache.plan(runs).unwrap();
         let out = cache.attend(1, &qkv, &runs).unwrap();
         for (&i, (row, run)) in active.iter().zip(runs.with_rows()) {
-            outputs[i].push(out.narrow(0, row, run.len).unwrap());
+            outputs[i].push(out.narrow(0, row, run.len).unwrap().copy().unwrap());
             done[i] += run.len;
         }
     }
@@ -89,6 +88,54 @@ fn attention_agrees_with_the_portable_form() {
             );
         }
     }
+}
+
+#[test]
+fn fused_attention_agrees_with_the_portable_form_on_ragged_batches() {
+    // Pieces of up to 8 tokens are decoded, and longer ones are tiled.
+    let shapes = [
+        (3, 1, 64, 150, 40),
+        (2, 2, 32, 130, 100),
+        (14, 2, 10, 70, 12),
+        (4, 2, 80, 65, 20),
+        (4, 1, 128, 100, 30),
+        (19, 1, 2, 40, 12),
+    ];
+    for (query, kv, dim, longest, most) in shapes {
+        let (heads, mut rng) = (Heads { query, kv, dim }, seeded(longest as u64));
+        let lens = [longest, 1, rng.random_range(2..40)];
+        let sequences = lens.map(|len| (random_rows(&mut rng, len, heads.width()) * 3.0).unwrap());
+        let expected = attend(&portable(), heads, &sequences, 1000, 1);
+        let found = attend(&shim(), heads, &sequences, most, 7);
+        assert_close(&found, &expected, 2e-3, heads);
+    }
+}
+
+/// With more pages than splits, each warp takes several.
+#[test]
+fn fused_decoding_joins_the_splits_of_a_long_context() {
+    let heads = Heads {
+        query: 2,
+        kv: 1,
+        dim: 32,
+    };
+    let pages: Vec<u32> = (0..70).rev().collect();
+    let qkv = (random_rows(&mut seeded(8), 70 * PAGE_TOKENS, heads.width()) * 3.0).unwrap();
+    let [found, expected] = [shim(), portable()].map(|backend| {
+        let mut cache = KvCache::new(&backend, 1, heads, pages.len()).unwrap();
+        let mut step = |rows: &Tensor, start, pages| {
+            let len = rows.dim(0).unwrap();
+            let runs = cache.plan(vec![Run { start, len, pages }]).unwrap();
+            cache.attend(0, rows, &runs).unwrap()
+        };
+        // Filling each page as a sequence of its own stores the same keys and values, sooner.
+        for (index, page) in pages.chunks(1).enumerate() {
+            let rows = qkv.narrow(0, index * PAGE_TOKENS, PAGE_TOKENS).unwrap();
+            step(&rows, 0, page);
+        }
+        step(&qkv.narrow(0, 2230, 2).unwrap(), 2230, &pages)
+    });
+    assert_close(&found, &expected, 2e-3, heads);
 }
 
 #[test]

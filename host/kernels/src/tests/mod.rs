@@ -1,8 +1,9 @@
 //! Holds each tuned kernel to its portable form, on seeded random shapes, at every level that
-//! this CPU has and on sixteen emulated lanes.
+//! this CPU has and on sixteen emulated lanes. The fused kernels run through the shim.
 
 mod attention;
 mod formats;
+mod fused;
 mod linear;
 mod rowwise;
 
@@ -17,6 +18,10 @@ fn seeded(seed: u64) -> StdRng {
 
 fn portable() -> Backend {
     Backend::new(DeviceChoice::Cpu, Some(Level::Portable), None).unwrap()
+}
+
+fn shim() -> Backend {
+    Backend::shim().unwrap()
 }
 
 fn tuned(threads: usize) -> Vec<(Isa, Backend)> {

@@ -14,6 +14,7 @@ fn norms_agree_with_the_portable_form() {
                 .forward(&x)
                 .unwrap()
         };
+        assert_close(&norm(&shim()), &norm(&portable()), 1e-5, (rows, width));
         for (isa, backend) in tuned(2) {
             assert_close(
                 &norm(&backend),
@@ -38,12 +39,18 @@ fn rotations_agree_with_the_portable_form() {
         let positions: Vec<usize> = (0..rows).map(|_| rng.random_range(0..100_000)).collect();
         let x = random_rows(&mut rng, rows, (heads + 1) * 2 * pairs);
         let rotate = |backend: &Backend| {
-            let rope = Rope::new(backend, frequencies.clone());
+            let rope = Rope::new(backend, frequencies.clone()).unwrap();
             rope.at(positions.iter().copied())
                 .unwrap()
                 .apply(x.copy().unwrap(), heads)
                 .unwrap()
         };
+        assert_close(
+            &rotate(&shim()),
+            &rotate(&portable()),
+            1e-6,
+            (rows, heads, pairs),
+        );
         for (isa, backend) in tuned(2) {
             assert_close(
                 &rotate(&backend),

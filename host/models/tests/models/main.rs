@@ -2,6 +2,7 @@
 
 mod damage;
 mod folder;
+mod fused;
 mod gguf;
 mod reference;
 mod script;

@@ -1,0 +1,102 @@
+//! Launches the kernels of rowwise.cu.
+
+use candle_core::{DType, Result, Tensor, bail};
+
+use super::{Arg, Buffers, Slot, launch};
+
+/// The block of a kernel that has a thread for each column.
+pub(super) const THREADS: usize = 256;
+
+pub(super) fn grid(rows: usize, columns: usize) -> [usize; 3] {
+    [rows, columns.div_ceil(THREADS), 1]
+}
+
+/// The sides of a matrix, which must be of `f32`.
+pub(super) fn sides(x: &Tensor) -> Result<(usize, usize)> {
+    if x.dtype() != DType::F32 {
+        bail!("expected a tensor of f32, found {:?}", x.dtype());
+    }
+    x.dims2()
+}
+
+/// # Safety
+/// `weight` has an `f32` for each column.
+pub(crate) unsafe fn rms_norm(
+    buffers: &Buffers,
+    x: &Tensor,
+    weight: &Tensor,
+    epsilon: f32,
+) -> Result<Tensor> {
+    let (rows, width) = sides(x)?;
+    let out = buffers.take(Slot::Normed, buffers.activations, (rows, width))?;
+    let threads = width.div_ceil(4).next_multiple_of(32).min(1024);
+    let args = [
+        x.into(),
+        weight.into(),
+        (&out).into(),
+        Arg::Type(out.dtype()),
+        width.into(),
+        Arg::Float(epsilon),
+    ];
+    // SAFETY: the caller's promise, and `out` has the shape of `x`.
+    unsafe { launch("rms_norm", [rows, 1, 1], threads, &args) }?;
+    Ok(out)
+}
+
+/// Rotates the first `heads` heads of each row in place.
+///
+/// # Safety
+/// `positions` has a `u32` for each row, and `frequencies` an `f32` for each pair of a head. The
+/// rows have that many heads.
+pub(crate) unsafe fn rotate(
+    x: &Tensor,
+    heads: usize,
+    positions: &Tensor,
+    frequencies: &Tensor,
+) -> Result<()> {
+    let ((rows, width), pairs) = (sides(x)?, frequencies.elem_count());
+    let args = [
+        x.into(),
+        positions.into(),
+        frequencies.into(),
+        width.into(),
+        heads.into(),
+        pairs.into(),
+    ];
+    // SAFETY: the caller's promise.
+    unsafe { launch("rotate", grid(rows, heads * pairs), THREADS, &args) }
+}
+
+/// `silu(gates) × values`, for rows that have the two side by side.
+pub(crate) fn gate(buffers: &Buffers, x: &Tensor) -> Result<Tensor> {
+    let (rows, both) = sides(x)?;
+    let width = both / 2;
+    let out = buffers.take(Slot::Gated, buffers.activations, (rows, width))?;
+    let args = [
+        x.into(),
+        (&out).into(),
+        Arg::Type(out.dtype()),
+        width.into(),
+    ];
+    // SAFETY: the sizes are the tensors' own.
+    unsafe { launch("gate", grid(rows, width), THREADS, &args) }?;
+    Ok(out)
+}
+
+/// Writes or adds `x` to the columns of `out` from `first`.
+pub(super) fn place(x: &Tensor, out: &Tensor, first: usize, add: bool) -> Result<()> {
+    let ((rows, width), (out_rows, out_width)) = (sides(x)?, sides(out)?);
+    if rows != out_rows || first + width > out_width {
+        bail!("{:?} does not fit {:?} at {first}", x.dims(), out.dims());
+    }
+    let args = [
+        x.into(),
+        out.into(),
+        width.into(),
+        out_width.into(),
+        first.into(),
+        usize::from(add).into(),
+    ];
+    // SAFETY: the sizes were checked.
+    unsafe { launch("place", grid(rows, width), THREADS, &args) }
+}
