@@ -9,6 +9,7 @@ mod bodies;
 mod capabilities;
 mod chains;
 mod commands;
+mod devices;
 mod durability;
 mod generation_faults;
 mod guards;

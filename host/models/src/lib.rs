@@ -18,6 +18,6 @@ mod tokenizer;
 
 pub use error::Error;
 pub use info::ModelInfo;
-pub use load::{LoadOptions, LoadedModel, load};
+pub use load::{Footprint, LoadOptions, LoadedModel, ModelFiles, load};
 pub use model::{Chunk, Model, PAGE_TOKENS};
 pub use tokenizer::{Marker, Segment, Tokenizer};

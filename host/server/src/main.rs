@@ -8,6 +8,8 @@ mod bench;
 mod cli;
 mod config;
 mod data_folder;
+mod devices;
+mod doctor;
 mod http;
 mod live;
 mod logging;
@@ -62,6 +64,8 @@ enum Command {
     Audit(cli::audit::AuditArgs),
     /// Measure the engine's speed, or a model's perplexity
     Bench(Box<bench::BenchArgs>),
+    /// Show the devices, and check the GPU kernels on them
+    Doctor(doctor::DoctorArgs),
 }
 
 fn main() -> ExitCode {
@@ -95,5 +99,6 @@ fn run() -> anyhow::Result<()> {
         Command::Usage(args) => cli::usage::run(args),
         Command::Audit(args) => cli::audit::run(args),
         Command::Bench(args) => bench::run(*args),
+        Command::Doctor(args) => doctor::run(&args),
     }
 }

@@ -2,23 +2,28 @@
 
 use std::sync::Arc;
 
-use anyhow::{Result, anyhow};
+use anyhow::{Context, Result, anyhow};
 use bytesize::ByteSize;
 use clap::builder::{PossibleValuesParser, RangedU64ValueParser, TypedValueParser};
 use sconce_engine::{Engine, EngineConfig};
 use sconce_kernels::{Backend, DeviceChoice, Format, Level};
-use sconce_models::{LoadOptions, LoadedModel, ModelInfo, Tokenizer};
+use sconce_models::{LoadOptions, LoadedModel, ModelFiles, ModelInfo, Tokenizer};
+
+use crate::devices::{Devices, Need, Placement, Room, Share, Wanted};
 
 /// What `--quantize` can convert to.
 pub const QUANTIZED_FORMATS: [Format; 3] = [Format::Q8_0, Format::Q4_0, Format::Q4K];
+
+/// A CUDA device multiplies at its full rate only with this many rows.
+const CUDA_BATCH_TOKENS: usize = 2048;
 
 /// How to load and run models.
 #[derive(Clone, clap::Args)]
 #[command(next_help_heading = "Models")]
 pub struct ModelArgs {
-    /// Where to compute: cpu, cuda, cuda:N or metal
-    #[arg(long, default_value_t)]
-    device: DeviceChoice,
+    /// Where to compute: cpu, cuda, cuda:N or metal. With auto, on a GPU if the model fits one
+    #[arg(long, default_value = "auto")]
+    device: Wanted,
 
     /// Compute threads [default: one for each core]
     #[arg(long, value_name = "N", value_parser = positive())]
@@ -51,9 +56,9 @@ pub struct ModelArgs {
     max_queued: usize,
 
     /// The most tokens in one step; a longer prompt is computed in chunks
+    /// [default: 384, or 2048 on CUDA]
     #[arg(long, value_name = "TOKENS", value_parser = positive())]
-    #[arg(default_value_t = EngineConfig::default().batch_tokens)]
-    batch_tokens: usize,
+    batch_tokens: Option<usize>,
 
     /// Compute every prompt afresh
     #[arg(long)]
@@ -81,8 +86,10 @@ pub struct Running {
     pub tokenizer: Arc<Tokenizer>,
     /// Its engine.
     pub engine: Engine,
-    /// The memory of its weights, its draft's, and its KV cache when that is full.
-    pub bytes: usize,
+    /// What it computes with.
+    pub backend: Backend,
+    /// Its device, and the memory that it takes there.
+    pub share: Share,
 }
 
 impl ModelArgs {
@@ -94,49 +101,61 @@ impl ModelArgs {
     }
 
     /// Starts the compute threads. Call it once, and load every model with the result.
-    pub fn load_options(&self) -> Result<LoadOptions> {
-        let backend = Backend::new(self.device, self.cpu_level, self.threads).map_err(|error| {
-            // With RUST_BACKTRACE set, candle puts a backtrace after the message.
-            let message = error.to_string();
-            anyhow!("{}", message.lines().next().unwrap_or_default())
-        })?;
-        let quantize = self.quantize;
-        Ok(LoadOptions {
-            backend,
-            quantize,
-            max_bytes: None,
-        })
+    pub fn devices(&self) -> Result<Devices> {
+        Devices::new(self.device, self.cpu_level, self.threads)
     }
 
-    /// Loads a model, and its draft if there is one, and starts its engine.
-    pub fn start(&self, spec: &str, options: &LoadOptions) -> Result<Running> {
-        // Each message is whole, and its causes would only repeat it.
-        let load =
-            |spec, options| sconce_models::load(spec, options).map_err(|error| anyhow!("{error}"));
+    /// Chooses a device for a model and its draft if there is one, loads them, and starts the engine.
+    pub fn start(&self, spec: &str, devices: &Devices, room: &Room) -> Result<Running> {
+        let open = |spec| ModelFiles::open(spec).map_err(without_causes);
+        let (files, draft) = (open(spec)?, self.draft.as_deref().map(open).transpose()?);
+        let placement = devices.place(files.name(), room, |device, backend| {
+            let options = self.load_options(backend, None);
+            let draft = draft.as_ref().and_then(|draft| draft.footprint(&options));
+            let config = self.engine_config(device);
+            Some(Need::new(files.footprint(&options)?, draft, &config))
+        })?;
+        let running = self.start_on(&placement, files, draft, room);
+        match placement.device {
+            DeviceChoice::Cpu => running,
+            gpu => running.with_context(|| format!("on {gpu}")),
+        }
+    }
+
+    fn start_on(
+        &self,
+        placement: &Placement,
+        files: ModelFiles,
+        draft: Option<ModelFiles>,
+        room: &Room,
+    ) -> Result<Running> {
+        let options = &self.load_options(&placement.backend, room.budget_on(placement.device));
+        let load = |files: ModelFiles, options| files.load(options).map_err(without_causes);
         let left_after = |used| options.max_bytes.map(|most| most - used);
         let LoadedModel {
             info,
             tokenizer,
             model,
-        } = load(spec, options)?;
+        } = load(files, options)?;
         let for_draft = LoadOptions {
             max_bytes: left_after(info.bytes),
             ..options.clone()
         };
-        let draft = self
-            .draft
-            .as_deref()
-            .map(|spec| load(spec, &for_draft))
-            .transpose()?;
+        let draft = draft.map(|draft| load(draft, &for_draft)).transpose()?;
         let weight_bytes = info.bytes + draft.as_ref().map_or(0, |draft| draft.info.bytes);
         let config = EngineConfig {
             free_bytes: left_after(weight_bytes),
-            ..self.engine_config()
+            kv_bytes: match self.kv_memory {
+                Some(size) => Some(bytes(size)),
+                None => placement.kv_bytes(room)?,
+            },
+            ..self.engine_config(placement.device)
         };
         let engine = Engine::start_with_draft(model, draft.map(|draft| draft.model), config)
             .map_err(|error| anyhow!("cannot run {}: {error}", info.name))?;
         Ok(Running {
-            bytes: weight_bytes + engine.kv_bytes(),
+            backend: placement.backend.clone(),
+            share: placement.share(weight_bytes + engine.kv_bytes()),
             info,
             tokenizer,
             engine,
@@ -153,19 +172,35 @@ impl ModelArgs {
         }
     }
 
-    fn engine_config(&self) -> EngineConfig {
+    fn load_options(&self, backend: &Backend, max_bytes: Option<usize>) -> LoadOptions {
+        LoadOptions {
+            backend: backend.clone(),
+            quantize: self.quantize,
+            max_bytes,
+        }
+    }
+
+    fn engine_config(&self, device: DeviceChoice) -> EngineConfig {
         EngineConfig {
             kv_bytes: self.kv_memory.map(bytes),
             context_length: self.context_length,
             max_running: self.max_running,
             max_queued: self.max_queued,
-            batch_tokens: self.batch_tokens,
+            batch_tokens: self.batch_tokens.unwrap_or(match device {
+                DeviceChoice::Cuda(_) => CUDA_BATCH_TOKENS,
+                _ => EngineConfig::default().batch_tokens,
+            }),
             prefix_cache: !self.no_prefix_cache,
             prompt_lookup: !self.no_prompt_lookup,
             stall_timeout: *self.stall_timeout,
             ..EngineConfig::default()
         }
     }
+}
+
+/// Each message is whole, and its causes would only repeat it.
+fn without_causes(error: sconce_models::Error) -> anyhow::Error {
+    anyhow!("{error}")
 }
 
 /// Parses a count that makes no sense as zero.

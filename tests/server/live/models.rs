@@ -36,7 +36,7 @@ fn a_server_starts_with_no_model_and_the_commands_give_it_some() {
     assert_eq!(server.says_to(json!({ "model": "fast" })), "B");
     let listing = server.run("model list");
     let row = listing.lines().nth(2).unwrap().split_whitespace();
-    let expected = "org/b serving true fast script 1024 1.0 MiB";
+    let expected = "org/b serving true fast script 1024 cpu 1.0 MiB";
     assert_eq!(Vec::from_iter(row).join(" "), expected);
 
     server.run("model unload org/b");

@@ -11,6 +11,7 @@ use clap::builder::PossibleValuesParser;
 use serde_json::json;
 
 use self::workloads::WORKLOADS;
+use crate::devices::Room;
 use crate::model_args::{ModelArgs, Running, positive};
 
 #[derive(clap::Args)]
@@ -18,7 +19,7 @@ pub struct BenchArgs {
     /// A Hugging Face id, a folder or a .gguf file
     model: String,
 
-    /// The workloads to run, separated by commas [default: all]
+    /// The workloads to run, separated by commas [default: all but decode_64]
     #[arg(long, value_name = "NAMES", value_delimiter = ',')]
     #[arg(value_parser = PossibleValuesParser::new(WORKLOADS.map(|workload| workload.name)))]
     workloads: Vec<String>,
@@ -43,17 +44,17 @@ pub struct BenchArgs {
 pub fn run(args: BenchArgs) -> Result<()> {
     args.models.set_portable_threads();
     let models = args.models.without_shortcuts();
-    let options = models.load_options()?;
     let Running {
         info,
         tokenizer,
         engine,
+        backend,
         ..
-    } = models.start(&args.model, &options)?;
+    } = models.start(&args.model, &models.devices()?, &Room::default())?;
     let (vocab_size, max_running) = (tokenizer.vocab_size(), models.max_running);
 
     let mut out = std::io::stdout();
-    let (name, format, backend) = (info.name, info.format, options.backend.to_string());
+    let (name, format, backend) = (info.name, info.format, backend.to_string());
     let mut report = json!({"model": name, "format": format, "backend": backend});
     if let Some(path) = args.perplexity {
         let (perplexity, tokens) = perplexity::of_file(&engine, &tokenizer, &path)?;
@@ -69,7 +70,8 @@ pub fn run(args: BenchArgs) -> Result<()> {
     }
     for workload in WORKLOADS {
         let name = workload.name;
-        if !args.workloads.is_empty() && !args.workloads.iter().any(|chosen| chosen == name) {
+        let is_named = args.workloads.iter().any(|chosen| chosen == name);
+        if !(is_named || (args.workloads.is_empty() && workload.is_default())) {
             continue;
         }
         ensure!(

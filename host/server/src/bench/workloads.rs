@@ -15,12 +15,13 @@ pub struct Workload {
     generated: usize,
 }
 
-pub const WORKLOADS: [Workload; 5] = [
+pub const WORKLOADS: [Workload; 6] = [
     Workload::new("prefill_512", 1, 512, 0),
     Workload::new("prefill_4096", 1, 4096, 0),
     Workload::new("decode_1", 1, 32, 64),
     Workload::new("decode_1_at_4096", 1, 4096, 32),
     Workload::new("decode_16", 16, 128, 32),
+    Workload::new("decode_64", 64, 128, 32),
 ];
 
 impl Workload {
@@ -31,6 +32,11 @@ impl Workload {
             prompt,
             generated,
         }
+    }
+
+    /// Whether it runs when none is named. The largest batch takes minutes on a CPU.
+    pub fn is_default(&self) -> bool {
+        self.sequences <= 16
     }
 
     /// The median of `runs` rates, in tokens per second.

@@ -8,13 +8,14 @@ use super::table::printable;
 use super::{Connection, Table};
 use crate::live::ModelSpec;
 
-const COLUMNS: [&str; 7] = [
+const COLUMNS: [&str; 8] = [
     "name",
     "state",
     "default",
     "aliases",
     "format",
     "context_length",
+    "device",
     "memory",
 ];
 

@@ -6,19 +6,19 @@ use std::time::Instant;
 use anyhow::{Result, anyhow};
 use bytesize::ByteSize;
 use parking_lot::Mutex;
-use sconce_models::LoadOptions;
 use sconce_sandbox::ServedModel;
 use tokio::sync::oneshot;
 
 use super::ModelSpec;
+use crate::devices::{Devices, Room, Share};
 use crate::model_args::ModelArgs;
 
 pub struct Loader {
     flags: ModelArgs,
-    options: LoadOptions,
+    devices: Devices,
     pub budget: usize,
-    /// Every model in memory, after its size. One that is unloaded stays while requests hold it.
-    resident: Mutex<Vec<(usize, Weak<ServedModel>)>>,
+    /// Every model in memory, after its share. One that is unloaded stays while requests hold it.
+    resident: Mutex<Vec<(Share, Weak<ServedModel>)>>,
     /// Held for a whole load, so that two cannot count on the same memory or name.
     pub turn: tokio::sync::Mutex<()>,
 }
@@ -27,7 +27,7 @@ impl Loader {
     /// Starts the compute threads.
     pub fn new(flags: ModelArgs, budget: Option<usize>) -> Result<Self> {
         Ok(Self {
-            options: flags.load_options()?,
+            devices: flags.devices()?,
             flags,
             budget: budget.unwrap_or_else(sconce_engine::free_memory),
             resident: Mutex::default(),
@@ -37,43 +37,47 @@ impl Loader {
 
     /// How much of the budget is taken.
     pub fn used(&self) -> usize {
-        let mut resident = self.resident.lock();
-        resident.retain(|(_, model)| model.strong_count() > 0);
-        resident.iter().map(|(bytes, _)| bytes).sum()
+        self.shares().iter().map(Share::of_budget).sum()
     }
 
-    /// Returns the model and its size. It loads on a thread of its own, since that may take minutes.
-    pub async fn load(&self, spec: &ModelSpec) -> Result<(Arc<ServedModel>, usize)> {
+    fn shares(&self) -> Vec<Share> {
+        let mut resident = self.resident.lock();
+        resident.retain(|(_, model)| model.strong_count() > 0);
+        resident.iter().map(|(share, _)| *share).collect()
+    }
+
+    /// Returns the model and its share. It loads on a thread of its own, since that may take minutes.
+    pub async fn load(&self, spec: &ModelSpec) -> Result<(Arc<ServedModel>, Share)> {
         let (began, used) = (Instant::now(), self.used());
         let (args, source) = (spec.over(&self.flags), spec.source.clone());
-        let options = LoadOptions {
-            quantize: args.quantize,
-            max_bytes: Some(self.budget.saturating_sub(used)),
-            ..self.options.clone()
+        let devices = self.devices.clone();
+        let room = Room {
+            budget: Some(self.budget.saturating_sub(used)),
+            others: self.shares(),
         };
         let (sender, loaded) = oneshot::channel();
         std::thread::Builder::new()
             .name("model-loader".to_owned())
-            .spawn(move || drop(sender.send(args.start(&source, &options))))?;
+            .spawn(move || drop(sender.send(args.start(&source, &devices, &room))))?;
         let loaded = loaded.await.map_err(|_| anyhow!("the load crashed"))?;
         let mut running = loaded.map_err(|error| self.explain(error, used))?;
         if let Some(name) = &spec.name {
             running.info.name.clone_from(name);
         }
-        let bytes = running.bytes;
+        let share = running.share;
         tracing::info!(
             model = running.info.name,
             format = running.info.format,
             context_length = running.engine.context_length(),
-            mib = bytes >> 20,
-            backend = self.options.backend.to_string(),
+            mib = share.bytes >> 20,
+            backend = running.backend.to_string(),
             ms = began.elapsed().as_millis() as u64,
             "model loaded"
         );
         let model = ServedModel::new(running.info, running.tokenizer, running.engine);
         let model = Arc::new(model);
-        self.resident.lock().push((bytes, Arc::downgrade(&model)));
-        Ok((model, bytes))
+        self.resident.lock().push((share, Arc::downgrade(&model)));
+        Ok((model, share))
     }
 
     /// The loader and the engine know only how much memory they were left.

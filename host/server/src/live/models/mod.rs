@@ -33,7 +33,9 @@ pub struct ModelReport {
     /// The type that most of its weights are in.
     format: Option<String>,
     context_length: Option<usize>,
-    /// The bytes of the budget that its weights and its KV cache take.
+    /// Where it computes: `cpu`, `cuda:N` or `metal`.
+    device: Option<String>,
+    /// The bytes that its weights and its KV cache take there.
     memory: Option<usize>,
     /// What it was loaded with.
     spec: ModelSpec,
@@ -162,13 +164,13 @@ impl Live {
             self.snapshot().state.models.check_free(name)?;
         }
         let loaded = self.loader.load(&spec).await;
-        let (model, bytes) = loaded.map_err(|error| bad_model(format!("{error:#}")))?;
+        let (model, share) = loaded.map_err(|error| bad_model(format!("{error:#}")))?;
         check_model_name(model.name())?;
         Ok(Slot {
             name: model.name().to_owned(),
             spec,
             number: None,
-            model: Ok((model, bytes)),
+            model: Ok((model, share)),
         })
     }
 
@@ -213,7 +215,8 @@ fn report(shelf: &Shelf, serving: &Models, slot: &Slot) -> ModelReport {
         aliases: aliases.map(|(alias, _)| alias.clone()).collect(),
         format: model.map(|model| model.info().format.clone()),
         context_length: model.map(|model| model.engine().context_length()),
-        memory: loaded.map(|&(_, bytes)| bytes),
+        device: loaded.map(|(_, share)| share.device.to_string()),
+        memory: loaded.map(|(_, share)| share.bytes),
         spec: slot.spec.clone(),
         problem: slot.model.clone().err(),
     }

@@ -6,6 +6,7 @@ use sconce_sandbox::{Models, ServedModel};
 
 use super::ModelSpec;
 use crate::admin::ApiError;
+use crate::devices::Share;
 use crate::live::Result;
 use crate::live::layered::{Layered, LayeredMap};
 use crate::spelling::nearest;
@@ -17,8 +18,8 @@ pub struct Slot {
     pub spec: ModelSpec,
     /// Orders the stored models. One that the start declared has none, and is not stored.
     pub number: Option<u64>,
-    /// The model and its size, or why it did not load.
-    pub model: Result<(Arc<ServedModel>, usize), String>,
+    /// The model and its share, or why it did not load.
+    pub model: Result<(Arc<ServedModel>, Share), String>,
 }
 
 #[derive(Clone, Default)]
