@@ -18,6 +18,7 @@ use crate::{
     EngineConfig, Error, Generation, MAX_TOP_LOGPROBS, Owner, Request,
     config::Capacity,
     error::check_tokens,
+    runner::Runner,
     scheduler::Scheduler,
     sequence::Sequence,
     speculation::Speculator,
@@ -138,9 +139,9 @@ impl Engine {
         let status = Arc::new(Status::default());
         status.stats.lock().pages_total = capacity.pages;
         let worker = Worker {
-            model,
+            runner: Runner::new(model),
             scheduler: Scheduler::new(&config, capacity.pages),
-            speculator: Speculator::new(config.prompt_lookup, draft),
+            speculator: Speculator::new(config.prompt_lookup, draft.map(Runner::new)),
             inbox,
             commands: commands.clone(),
             status: Arc::clone(&status),

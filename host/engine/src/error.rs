@@ -39,6 +39,20 @@ pub enum Error {
     Stopped,
 }
 
+impl Error {
+    /// A failure to compute. CUDA and cuBLAS name a lack of memory by a code, and no fix.
+    pub(crate) fn model(cause: impl ToString) -> Self {
+        let cause = cause.to_string();
+        if cause.contains("OUT_OF_MEMORY") || cause.contains("ALLOC_FAILED") {
+            return Self::Model(format!(
+                "the GPU ran out of memory: try again, or serve with less KV memory or smaller \
+                 batches ({cause})"
+            ));
+        }
+        Self::Model(cause)
+    }
+}
+
 pub(crate) fn check_tokens<'a>(
     tokens: impl IntoIterator<Item = &'a u32>,
     vocab_size: usize,

@@ -2,15 +2,16 @@
 
 use std::{collections::HashSet, sync::mpsc, time::Instant};
 
+use sconce_kernels::draw::Op;
 use sconce_models::{Chunk, PAGE_TOKENS};
 use tokio::sync::mpsc::UnboundedSender;
 
 use crate::{
-    Error, Event, Finish, Logits, Owner, Pause, Request, Score,
+    Error, Event, Finish, Owner, Pause, Request, Score,
     config::Capacity,
     engine::Ticket,
     pages::{Pages, PrefixKey},
-    sampling::{Progress, Sampler},
+    sampling::{Progress, Row, Sampler},
     speculation::Guesses,
     worker::Command,
 };
@@ -45,7 +46,7 @@ pub(crate) struct Sequence {
     pub guesses: Guesses,
     logprobs: Option<usize>,
     /// The model's own logits for the token being drawn, if it will be scored.
-    unsampled: Option<Logits>,
+    unsampled: Option<Row>,
     prompt_logprobs: usize,
     /// How many tokens of the prompt have their score, or need none.
     scored: usize,
@@ -241,11 +242,23 @@ impl Sequence {
         }
     }
 
+    /// What [`Self::advance`] will want of each row of its chunk, for a device to work out.
+    pub fn jobs(&self) -> impl Iterator<Item = Vec<Op<'_>>> {
+        let unscored = self.tokens[self.scored..self.prompt_len].iter();
+        let scores = unscored.map(|token| Row::score_job(token, self.prompt_logprobs));
+        let guesses = &self.tokens[self.tokens.len() - self.drafted..];
+        let draws = self.sampler.iter().flat_map(move |sampler| {
+            (0..=guesses.len())
+                .map(move |right| Row::sample_job(sampler, &guesses[..right], self.logprobs))
+        });
+        scores.chain(draws).take(self.chunk().outputs)
+    }
+
     /// Takes the logits of its chunk: scores the prompt, or draws for as long as the guesses hold.
     /// Returns how many guesses were right.
-    pub fn advance<'a>(
+    pub fn advance(
         &mut self,
-        rows: impl Iterator<Item = &'a [f32]>,
+        rows: impl Iterator<Item = Result<Row, Error>>,
         commands: &mpsc::Sender<Command>,
     ) -> usize {
         let guesses = self.tokens.split_off(self.tokens.len() - self.drafted);
@@ -253,21 +266,15 @@ impl Sequence {
         (self.scheduled, self.drafted) = (0, 0);
         let mut accepted = 0;
         for row in rows {
-            let logits = match Logits::new(row) {
-                Ok(logits) => logits,
-                Err(error) => {
-                    self.fail(error);
-                    break;
-                }
-            };
-            if self.scored < self.prompt_len {
-                let score =
-                    logits.score(self.scored, self.tokens[self.scored], self.prompt_logprobs);
-                self.send(Event::PromptScore(score));
-                self.scored += 1;
+            let scoring = self.scored < self.prompt_len;
+            match row {
+                Ok(row) if scoring => self.score_prompt(row),
+                Ok(row) => self.draw(row, commands),
+                Err(error) => self.fail(error),
+            }
+            if scoring && self.ending.is_none() {
                 continue;
             }
-            self.draw(logits, commands);
             if self.ending.is_some() || guesses.get(accepted) != self.tokens.last() {
                 break;
             }
@@ -277,12 +284,21 @@ impl Sequence {
         accepted
     }
 
-    fn draw(&mut self, logits: Logits, commands: &mpsc::Sender<Command>) {
+    fn score_prompt(&mut self, row: Row) {
+        match row.score(self.scored, self.tokens[self.scored], self.prompt_logprobs) {
+            Ok(score) => self.send(Event::PromptScore(score)),
+            Err(error) => self.fail(error),
+        }
+        self.scored += 1;
+    }
+
+    fn draw(&mut self, row: Row, commands: &mpsc::Sender<Command>) {
         if self.tokens.len() == self.max_len {
             self.ending = Some(Ok(Finish::Length));
         } else if let Some(sampler) = self.sampler.take() {
-            self.unsampled = self.logprobs.map(|_| logits.clone());
-            match sampler.sample(logits) {
+            let progress;
+            (progress, self.unsampled) = row.sample(sampler, self.logprobs.is_some());
+            match progress {
                 Progress::Drawn(sampler, token) => self.accept(sampler, token),
                 Progress::Due(draw) => {
                     self.send(Event::Adjust(Pause::new(self.id, draw, commands.clone())))
@@ -301,8 +317,11 @@ impl Sequence {
             return;
         }
         let score = self.unsampled.take().zip(self.logprobs);
-        let score = score.map(|(logits, top)| logits.score(position, token, top));
-        self.send(Event::Token { token, score });
+        let score = score.map(|(row, top)| row.score(position, token, top));
+        match score.transpose() {
+            Ok(score) => self.send(Event::Token { token, score }),
+            Err(error) => return self.fail(error),
+        }
         if self.tokens.len() == self.max_len {
             self.ending = Some(Ok(Finish::Length));
         }

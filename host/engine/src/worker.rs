@@ -1,16 +1,13 @@
 //! The engine's thread: listen, schedule, run, post-process.
 
 use std::{
-    panic::{AssertUnwindSafe, catch_unwind},
     sync::{Arc, mpsc},
     time::{Duration, Instant},
 };
 
-use sconce_models::{Chunk, Model};
-
 use crate::{
-    Error, engine::Status, sampling::Sampler, scheduler::Scheduler, sequence::Sequence,
-    speculation::Speculator,
+    Error, engine::Status, runner::Runner, sampling::Sampler, scheduler::Scheduler,
+    sequence::Sequence, speculation::Speculator,
 };
 
 /// How long the next batch waits for policies. A late one sits out a step.
@@ -19,14 +16,14 @@ const POLICY_WAIT: Duration = Duration::from_millis(2);
 pub(crate) enum Command {
     Submit(Box<Sequence>),
     /// The end of a pause: the sampler with the token that it drew, or nothing if it was dropped.
-    Resume(u64, Option<(Sampler, u32)>),
+    Resume(u64, Option<Result<(Sampler, u32), Error>>),
     /// A client has left.
     Wake,
     Stop,
 }
 
 pub(crate) struct Worker {
-    pub model: Box<dyn Model>,
+    pub runner: Runner,
     pub scheduler: Scheduler,
     pub speculator: Speculator,
     pub inbox: mpsc::Receiver<Command>,
@@ -81,12 +78,13 @@ impl Worker {
         }
     }
 
-    fn resume(&mut self, id: u64, drawn: Option<(Sampler, u32)>) {
+    fn resume(&mut self, id: u64, drawn: Option<Result<(Sampler, u32), Error>>) {
         match (self.scheduler.find(id), drawn) {
-            (Some(sequence), Some((sampler, token))) => {
+            (Some(sequence), Some(Ok((sampler, token)))) => {
                 sequence.accept(sampler, token);
                 self.scheduler.stats.output_tokens += 1;
             }
+            (Some(sequence), Some(Err(error))) => sequence.fail(error),
             (Some(sequence), None) => {
                 sequence.fail(Error::Invalid("a sampler left a token undrawn".into()));
             }
@@ -114,8 +112,9 @@ impl Worker {
 
         let chunks: Vec<_> = batch.iter().map(|sequence| sequence.chunk()).collect();
         let outputs: Vec<_> = chunks.iter().map(|chunk| chunk.outputs).collect();
-        let logits = match forward(&mut *self.model, &chunks) {
-            Ok(logits) => logits,
+        let jobs = || batch.iter().flat_map(|sequence| sequence.jobs()).collect();
+        let mut rows = match self.runner.run(&chunks, jobs) {
+            Ok(rows) => rows,
             Err(error) => {
                 tracing::error!(%error, sequences = batch.len(), "a batch failed");
                 batch
@@ -125,13 +124,12 @@ impl Worker {
             }
         };
 
-        let vocab_size = self.model.vocab_size();
-        let mut rest = &logits[..];
+        let mut first = 0;
         for (sequence, outputs) in batch.iter_mut().zip(outputs) {
-            let rows;
-            (rows, rest) = rest.split_at(outputs * vocab_size);
+            let own = (first..first + outputs).map(|index| rows.take(index));
+            first += outputs;
             let (drafted, known) = (sequence.drafted, sequence.tokens.len() - sequence.drafted);
-            let accepted = sequence.advance(rows.chunks(vocab_size), &self.commands);
+            let accepted = sequence.advance(own, &self.commands);
             sequence.guesses.record(drafted, accepted);
             stats.output_tokens += (sequence.tokens.len() - known) as u64;
             stats.drafted_tokens += drafted as u64;
@@ -148,21 +146,5 @@ impl Worker {
         let over = self.scheduler.retire();
         *self.status.stats.lock() = self.scheduler.snapshot();
         over.into_iter().for_each(Sequence::end);
-    }
-}
-
-/// Runs a model. However it fails, it costs one batch and not the engine.
-pub(crate) fn forward(model: &mut dyn Model, chunks: &[Chunk<'_>]) -> Result<Vec<f32>, Error> {
-    let expected = chunks.iter().map(|chunk| chunk.outputs).sum::<usize>() * model.vocab_size();
-    match catch_unwind(AssertUnwindSafe(|| model.forward(chunks))) {
-        Ok(Ok(logits)) if logits.len() == expected => Ok(logits),
-        Ok(Ok(logits)) => Err(Error::Model(format!(
-            "expected {expected} logits, found {}",
-            logits.len()
-        ))),
-        Ok(Err(error)) => Err(Error::Model(error.to_string())),
-        Err(_) => Err(Error::Model(
-            "it panicked, and the server's log says where".into(),
-        )),
     }
 }

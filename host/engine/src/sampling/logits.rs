@@ -1,6 +1,6 @@
-//! One position's logits, as the stages narrow them down.
+//! One position's logits on the host, as the stages narrow them down.
 
-use std::cmp::Ordering;
+use sconce_kernels::draw::likelier_first;
 
 use super::{
     plan::check_biases,
@@ -12,11 +12,11 @@ const REMOVED: f32 = f32::NEG_INFINITY;
 /// Stages saturate here, so that none turns a logit into infinity or NaN.
 const BOUND: f32 = 1e30;
 /// Below this temperature the likeliest token takes all the probability that an `f32` can tell.
-const GREEDY_BELOW: f32 = 1e-6;
+pub(super) const GREEDY_BELOW: f32 = 1e-6;
 
 /// Logits of which at least one is finite, and the others are finite or removed.
 #[derive(Debug, Clone)]
-pub struct Logits {
+pub(crate) struct Logits {
     values: Vec<f32>,
     /// The rising ids that `values` is for, once a stage has left few. `None` is all of them.
     tokens: Option<Vec<u32>>,
@@ -29,15 +29,22 @@ impl Logits {
             .iter()
             .fold(false, |found, logit| found | logit.is_nan());
         if has_nan || !softmax::largest(row).is_finite() {
-            return Err(Error::Model(
-                "its logits are not finite numbers, so its weights may be damaged".into(),
-            ));
+            return Err(not_finite());
         }
         Ok(Self {
             values: row.to_vec(),
             tokens: None,
             vocab_size: row.len(),
         })
+    }
+
+    /// Every token as likely as any other.
+    pub(super) fn flat(vocab_size: usize) -> Self {
+        Self {
+            values: vec![0.0; vocab_size],
+            tokens: None,
+            vocab_size,
+        }
     }
 
     /// Up to `count` of the remaining tokens, likeliest first. Of equals, the lower id comes first.
@@ -242,13 +249,11 @@ impl Logits {
     }
 }
 
-fn likelier_first(a: &(u32, f32), b: &(u32, f32)) -> Ordering {
-    b.1.partial_cmp(&a.1)
-        .unwrap_or(Ordering::Equal)
-        .then(a.0.cmp(&b.0))
+pub(super) fn not_finite() -> Error {
+    Error::Model("its logits are not finite numbers, so its weights may be damaged".into())
 }
 
-fn nothing_remains() -> Error {
+pub(super) fn nothing_remains() -> Error {
     Error::Invalid("that would remove every token: leave at least one".into())
 }
 

@@ -3,10 +3,10 @@
 use std::sync::mpsc;
 
 use super::{
-    Logits,
+    HeldLogits, Sampler,
     sampler::{Draw, Progress},
 };
-use crate::worker::Command;
+use crate::{Error, worker::Command};
 
 /// One position's logits, waiting for a policy. Dropping it unresumed fails the generation.
 pub struct Pause {
@@ -17,7 +17,7 @@ pub struct Pause {
 /// Tells the engine how the pause ended, whichever way that was.
 struct Reply {
     sequence: u64,
-    drawn: Option<(super::Sampler, u32)>,
+    drawn: Option<Result<(Sampler, u32), Error>>,
     commands: mpsc::Sender<Command>,
 }
 
@@ -57,20 +57,24 @@ impl Pause {
     }
 
     /// The logits after the earlier stages.
-    pub fn logits(&mut self) -> &mut Logits {
+    pub fn logits(&mut self) -> &mut HeldLogits {
         &mut self.draw.logits
     }
 
     /// Runs the later stages on this thread. Returns the next pause if another policy is due, and
-    /// `None` once the token is drawn and back with the engine.
+    /// `None` once the token, or the device's failure to draw it, is back with the engine.
     pub fn resume(mut self: Box<Self>, call_again: bool) -> Option<Box<Self>> {
         match self.draw.resume(call_again) {
-            Progress::Due(draw) => {
+            Ok(Progress::Due(draw)) => {
                 self.draw = draw;
                 Some(self)
             }
-            Progress::Drawn(sampler, token) => {
-                self.reply.drawn = Some((sampler, token));
+            Ok(Progress::Drawn(sampler, token)) => {
+                self.reply.drawn = Some(Ok((sampler, token)));
+                None
+            }
+            Err(error) => {
+                self.reply.drawn = Some(Err(error));
                 None
             }
         }

@@ -6,10 +6,15 @@
 mod lookup;
 mod pacing;
 
-use sconce_models::{Chunk, Model, PAGE_TOKENS};
+use sconce_models::{Chunk, PAGE_TOKENS};
 
 use self::{lookup::Lookup, pacing::Pacing};
-use crate::{Logits, pages::Pages, sequence::Sequence, worker::forward};
+use crate::{
+    pages::Pages,
+    runner::{Rows, Runner},
+    sampling::Row,
+    sequence::Sequence,
+};
 
 /// The most rows in a step with guesses. Up to about here a step is bound by reading the weights,
 /// and further rows are cheap. Past it, a guess costs as much as the token that it might save.
@@ -40,11 +45,11 @@ impl Guesses {
 pub(crate) struct Speculator {
     prompt_lookup: bool,
     /// It has pages of its own under the same numbers, so it shares the prefix cache too.
-    draft: Option<Box<dyn Model>>,
+    draft: Option<Runner>,
 }
 
 impl Speculator {
-    pub fn new(prompt_lookup: bool, draft: Option<Box<dyn Model>>) -> Self {
+    pub fn new(prompt_lookup: bool, draft: Option<Runner>) -> Self {
         Self {
             prompt_lookup,
             draft,
@@ -73,7 +78,7 @@ impl Speculator {
                 Some(draft)
                     if guesses.from_model
                         && most > 0
-                        && tokens.len() + most < draft.context_length() =>
+                        && tokens.len() + most < draft.model.context_length() =>
                 {
                     guesses.model_pacing.length(pacing::MODEL_COST, most)
                 }
@@ -93,14 +98,13 @@ impl Speculator {
             let chunks = wanted
                 .iter()
                 .map(|(sequence, _)| draft_chunk(sequence, sequence.tokens.len(), 1));
-            let Some(logits) = self.run_draft(&chunks.collect::<Vec<_>>()) else {
+            let Some(mut rows) = self.run_draft(&chunks.collect::<Vec<_>>()) else {
                 return;
             };
-            let rows = logits.chunks(logits.len() / wanted.len());
-            for ((sequence, count), row) in wanted.iter_mut().zip(rows) {
+            for (index, (sequence, count)) in wanted.iter_mut().enumerate() {
                 sequence.guesses.computed = sequence.tokens.len();
-                match Logits::new(row) {
-                    Ok(logits) => add_guess(sequence, logits.top(1)[0].0),
+                match rows.take(index) {
+                    Ok(row) => add_guess(sequence, row.likeliest()),
                     Err(_) => *count = 0,
                 }
             }
@@ -109,7 +113,11 @@ impl Speculator {
 
     /// After a step, brings the draft model past every full page, before others can share it.
     pub fn keep_up(&mut self, batch: &mut [&mut Sequence]) {
-        let Some(context) = self.draft.as_ref().map(|draft| draft.context_length()) else {
+        let Some(context) = self
+            .draft
+            .as_ref()
+            .map(|draft| draft.model.context_length())
+        else {
             return;
         };
         let mut behind = Vec::new();
@@ -131,14 +139,15 @@ impl Speculator {
     }
 
     /// A draft model that fails is dropped, and the requests go on without it.
-    fn run_draft(&mut self, chunks: &[Chunk<'_>]) -> Option<Vec<f32>> {
-        let draft = self.draft.as_deref_mut().filter(|_| !chunks.is_empty())?;
-        let logits = forward(draft, chunks);
-        if let Err(error) = &logits {
+    fn run_draft(&mut self, chunks: &[Chunk<'_>]) -> Option<Rows> {
+        let draft = self.draft.as_mut().filter(|_| !chunks.is_empty())?;
+        let outputs = chunks.iter().map(|chunk| chunk.outputs).sum();
+        let rows = draft.run(chunks, || vec![Row::likeliest_job(); outputs]);
+        if let Err(error) = &rows {
             tracing::warn!(%error, "going on without the draft model");
             self.draft = None;
         }
-        logits.ok()
+        rows.ok()
     }
 }
 

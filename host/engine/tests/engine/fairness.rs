@@ -1,6 +1,6 @@
 use std::sync::mpsc::Receiver;
 
-use crate::{toy::*, *};
+use super::{toy::*, *};
 
 fn owner(name: &str, weight: u32) -> Owner {
     Owner {

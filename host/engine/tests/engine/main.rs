@@ -1,12 +1,39 @@
 //! Drives the engine through its public interface.
 
-mod fairness;
-mod policies;
-mod prefix_cache;
+mod device;
 mod real_model;
-mod scheduling;
-mod speculation;
-mod toy;
+mod tiny;
+
+#[path = "."]
+mod on_host {
+    use crate::*;
+
+    const ON_DEVICE: bool = false;
+
+    mod fairness;
+    mod policies;
+    mod prefix_cache;
+    mod scheduling;
+    mod speculation;
+    pub mod toy;
+}
+
+/// The same tests, sampled by the CUDA kernel's source, with each batch also put through the
+/// portable decoder.
+#[path = "."]
+#[allow(clippy::duplicate_mod)]
+mod on_device {
+    use crate::*;
+
+    const ON_DEVICE: bool = true;
+
+    mod fairness;
+    mod policies;
+    mod prefix_cache;
+    mod scheduling;
+    mod speculation;
+    mod toy;
+}
 
 use sconce_engine::{
     Engine, EngineConfig, Error, Event, Finish, Generation, Owner, Plan, Request, Score,

@@ -1,6 +1,6 @@
 use sconce_engine::{Pause, Stage};
 
-use crate::{toy::*, *};
+use super::{toy::*, *};
 
 fn with_stages(stages: impl IntoIterator<Item = Stage>, max_tokens: usize) -> Request {
     let mut request = seeded(text(1, 10), max_tokens, 3);

@@ -1,4 +1,4 @@
-use crate::{toy::*, *};
+use super::{toy::*, *};
 
 fn cached(engine: &Engine, owner: &str, prompt: Vec<u32>) -> usize {
     read(

@@ -2,7 +2,7 @@ use std::time::Duration;
 
 use rand::{Rng, SeedableRng, rngs::StdRng};
 
-use crate::{toy::*, *};
+use super::{toy::*, *};
 
 #[test]
 fn replies_are_the_same_under_any_settings_and_load() {

@@ -1,4 +1,4 @@
-use crate::{toy::*, *};
+use super::{toy::*, *};
 
 fn echoing(lag: usize) -> Toy {
     Toy {

@@ -3,7 +3,11 @@
 use std::sync::mpsc;
 
 use sconce_engine::{Engine, EngineConfig};
+use sconce_kernels::Backend;
 use sconce_models::{Chunk, Error, Model, PAGE_TOKENS};
+
+use super::ON_DEVICE;
+use crate::tiny::Twins;
 
 pub const VOCAB: usize = 50;
 /// A prompt that starts with one of these gets NaN logits, or panics the model.
@@ -29,6 +33,7 @@ pub struct Toy {
     /// Gets the start and length of each batch's chunks. The batch waits until they are taken.
     pub turnstile: Option<mpsc::SyncSender<Vec<(usize, usize)>>>,
     pub slots: Vec<u64>,
+    pub device: Option<(Backend, Twins)>,
 }
 
 impl Toy {
@@ -64,7 +69,12 @@ impl Model for Toy {
 
     fn reserve_pages(&mut self, count: usize) -> Result<(), Error> {
         self.slots = vec![0; count * PAGE_TOKENS];
+        self.device = ON_DEVICE.then(|| (Backend::shim().unwrap(), Twins::new(count)));
         Ok(())
+    }
+
+    fn backend(&self) -> Option<&Backend> {
+        self.device.as_ref().map(|(backend, _)| backend)
     }
 
     fn forward(&mut self, batch: &[Chunk<'_>]) -> Result<Vec<f32>, Error> {
@@ -75,6 +85,9 @@ impl Model for Toy {
                     .map(|chunk| (chunk.start, chunk.tokens.len() - chunk.start))
                     .collect(),
             );
+        }
+        if let Some((_, twins)) = &mut self.device {
+            twins.compare(batch);
         }
         let mut logits = Vec::new();
         for chunk in batch {
