@@ -72,11 +72,17 @@ fn padding_changes_no_logits() {
 
 #[test]
 fn the_fused_decoder_agrees_with_the_portable_one() {
-    for format in [None, Some(Format::Q8_0)] {
-        let expected = logits(cpu(Some(Level::Portable)), format);
-        let found = logits(Backend::shim().unwrap(), format);
-        let difference = largest_difference(&found, &expected);
-        eprintln!("{format:?}: logits differ by at most {difference}");
-        assert!(difference < 0.1, "{format:?}: off by {difference}");
-    }
+    let portable = |format| logits(cpu(Some(Level::Portable)), format);
+    let fused = |format| logits(Backend::shim().unwrap(), format);
+    let exact = portable(None);
+    let difference = largest_difference(&fused(None), &exact);
+    assert!(difference < 0.1, "off by {difference}");
+
+    // Quantized products round their inputs to 8 bits, and the least change in an input can tip
+    // that rounding. So the two agree only to within what quantizing itself costs.
+    let quantized = portable(Some(Format::Q8_0));
+    let cost = largest_difference(&quantized, &exact);
+    let difference = largest_difference(&fused(Some(Format::Q8_0)), &quantized);
+    eprintln!("q8_0 moves logits by {cost}, and the fused form by {difference} more");
+    assert!(difference < cost, "off by {difference}, beyond {cost}");
 }
