@@ -21,7 +21,9 @@ fn replies_are_the_same_under_any_settings_and_load() {
         });
     let reference = toy().start(plain());
     let (mut preemptions, mut cached, mut accepted) = (0, 0, 0);
-    for round in 0..60 {
+    // A step through the decoder costs a hundred of the toy's.
+    let rounds = if ON_DEVICE { 12 } else { 60 };
+    for round in 0..rounds {
         let requests: Vec<_> = (0..rng.random_range(1..12))
             .map(|seed| {
                 let shared = text(rng.random_range(0..2), rng.random_range(0..100));

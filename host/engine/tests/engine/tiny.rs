@@ -62,19 +62,19 @@ fn a_crowd_on_the_device_s_path_is_scored_as_the_cpu_scores_each_text_alone() {
     for (model, draft) in [(padded(), padded()), (shim(), shim())] {
         let config = EngineConfig {
             batch_tokens: 37,
-            kv_bytes: Some(2 * 7 * model.page_bytes()),
+            kv_bytes: Some(2 * 6 * model.page_bytes()),
             ..EngineConfig::default()
         };
         let engine = Engine::start_with_draft(model, Some(draft), config).unwrap();
         let requests = [33, 5, 60, 31, 44].map(|len| {
-            let mut request = seeded((0..len).map(|at| 10 + at * 7 % 23), 40, len.into());
+            let mut request = seeded((0..len).map(|at| 10 + at * 7 % 23), 80, len.into());
             let stage = sconce_engine::Stage::Temperature(0.1);
             request.plan.push(stage, 288).unwrap();
             request.prompt_logprobs = (len == 31).then_some(2);
             request
         });
         for (request, found) in requests.iter().zip(replies_together(&engine, &requests)) {
-            assert_eq!(found.ending, Ok((Finish::Length, 40)));
+            assert_eq!(found.ending, Ok((Finish::Length, 80)));
             let text = Request {
                 prompt_logprobs: Some(2),
                 ..seeded([&request.prompt[..], &found.tokens].concat(), 0, 0)
