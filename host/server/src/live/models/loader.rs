@@ -5,17 +5,17 @@ use std::time::Instant;
 
 use anyhow::{Result, anyhow};
 use bytesize::ByteSize;
-use parking_lot::Mutex;
-use sconce_models::LoadOptions;
+use parking_lot::{Mutex, MutexGuard};
 use sconce_sandbox::ServedModel;
 use tokio::sync::oneshot;
 
 use super::ModelSpec;
+use crate::devices::{Devices, Room, Share};
 use crate::model_args::ModelArgs;
 
 pub struct Loader {
     flags: ModelArgs,
-    options: LoadOptions,
+    devices: Devices,
     pub budget: usize,
     resident: Mutex<Vec<Resident>>,
     /// Held for a whole load, so that two cannot count on the same memory or name.
@@ -26,7 +26,7 @@ pub struct Loader {
 struct Resident {
     name: String,
     model: Weak<ServedModel>,
-    bytes: usize,
+    share: Share,
     is_unloaded: bool,
 }
 
@@ -34,7 +34,7 @@ impl Loader {
     /// Starts the compute threads.
     pub fn new(flags: ModelArgs, budget: Option<usize>) -> Result<Self> {
         Ok(Self {
-            options: flags.load_options()?,
+            devices: flags.devices()?,
             flags,
             budget: budget.unwrap_or_else(sconce_engine::free_memory),
             resident: Mutex::default(),
@@ -60,37 +60,49 @@ impl Loader {
     }
 
     fn bytes_of(&self, counts: impl Fn(&Resident) -> bool) -> usize {
-        let mut all = self.resident.lock();
-        all.retain(|resident| resident.model.strong_count() > 0);
+        let all = self.residents();
         let counted = all.iter().filter(|resident| counts(resident));
-        counted.map(|resident| resident.bytes).sum()
+        counted.map(|resident| resident.share.of_budget()).sum()
     }
 
-    /// Returns the model and its size. It loads on a thread of its own, since that may take minutes.
-    pub async fn load(&self, spec: &ModelSpec) -> Result<(Arc<ServedModel>, usize)> {
+    fn shares(&self) -> Vec<Share> {
+        self.residents()
+            .iter()
+            .map(|resident| resident.share)
+            .collect()
+    }
+
+    fn residents(&self) -> MutexGuard<'_, Vec<Resident>> {
+        let mut all = self.resident.lock();
+        all.retain(|resident| resident.model.strong_count() > 0);
+        all
+    }
+
+    /// Returns the model and its share. It loads on a thread of its own, since that may take minutes.
+    pub async fn load(&self, spec: &ModelSpec) -> Result<(Arc<ServedModel>, Share)> {
         let (began, used) = (Instant::now(), self.used());
         let (args, source) = (spec.over(&self.flags), spec.source.clone());
-        let options = LoadOptions {
-            quantize: args.quantize,
-            max_bytes: Some(self.budget.saturating_sub(used)),
-            ..self.options.clone()
+        let devices = self.devices.clone();
+        let room = Room {
+            budget: Some(self.budget.saturating_sub(used)),
+            others: self.shares(),
         };
         let (sender, loaded) = oneshot::channel();
         std::thread::Builder::new()
             .name("model-loader".to_owned())
-            .spawn(move || drop(sender.send(args.start(&source, &options))))?;
+            .spawn(move || drop(sender.send(args.start(&source, &devices, &room))))?;
         let loaded = loaded.await.map_err(|_| anyhow!("the load crashed"))?;
         let mut running = loaded.map_err(|error| self.explain(error, used))?;
         if let Some(name) = &spec.name {
             running.info.name.clone_from(name);
         }
-        let bytes = running.bytes;
+        let share = running.share;
         tracing::info!(
             model = running.info.name,
             format = running.info.format,
             context_length = running.engine.context_length(),
-            mib = bytes >> 20,
-            backend = self.options.backend.to_string(),
+            mib = share.bytes >> 20,
+            backend = running.backend.to_string(),
             ms = began.elapsed().as_millis() as u64,
             "model loaded"
         );
@@ -99,10 +111,10 @@ impl Loader {
         self.resident.lock().push(Resident {
             name: model.name().to_owned(),
             model: Arc::downgrade(&model),
-            bytes,
+            share,
             is_unloaded: false,
         });
-        Ok((model, bytes))
+        Ok((model, share))
     }
 
     /// The loader and the engine know only how much memory they were left.
