@@ -141,11 +141,13 @@ def prefix_cache() -> Figures:
         return alternate({"both": cold_then_cached})["both"]
 
 
-def speed_up(guessing: Server, plain: Server, prompt: str, tokens: int, rounds: int) -> Figures:
+def speed_up(
+    guessing: Server, plain: Server, prompt: str, tokens: int, rounds: int, temperature: float = 0
+) -> Figures:
     texts = set()
 
     def rate(server: Server) -> dict[str, float]:
-        reply = server.chat(prompt, max_tokens=tokens, temperature=0)
+        reply = server.chat(prompt, max_tokens=tokens, temperature=temperature, seed=1)
         texts.add(reply.text)
         return {"rate": reply.rate}
 
@@ -163,7 +165,8 @@ def speculation() -> Figures:
     with sconce(gguf(FILE)) as lookup, sconce(gguf(FILE), off) as plain:
         figures = {
             "lookup_copying": speed_up(lookup, plain, copy, 160, 3),
-            "lookup_not_copying": speed_up(lookup, plain, STORY, 160, 7),
+            # A greedy story soon repeats itself, which is copying.
+            "lookup_not_copying": speed_up(lookup, plain, STORY, 160, 7, temperature=1),
         }
     large, small = gguf("1.7B-Q4_K_M"), gguf("135M-Q4_0")
     code = "Write a Python function that merges two sorted lists."
