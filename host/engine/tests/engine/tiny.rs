@@ -7,6 +7,8 @@ use crate::*;
 
 /// Kernels add up in different orders, and keys and values are rounded to 16 bits.
 const TOLERANCE: f32 = 0.02;
+/// The fused products also round their input to `bf16`. The models' own tests allow as much for it.
+const BF16_TOLERANCE: f32 = 0.1;
 
 fn load(backend: Backend) -> Box<dyn Model> {
     let folder = concat!(
@@ -59,7 +61,10 @@ impl Twins {
 fn a_crowd_on_the_device_s_path_is_scored_as_the_cpu_scores_each_text_alone() {
     let reference = Engine::start(unpadded(), plain()).unwrap();
     let shim = || load(Backend::shim().unwrap());
-    for (model, draft) in [(padded(), padded()), (shim(), shim())] {
+    for (model, draft, tolerance) in [
+        (padded(), padded(), TOLERANCE),
+        (shim(), shim(), BF16_TOLERANCE),
+    ] {
         let config = EngineConfig {
             batch_tokens: 37,
             kv_bytes: Some(2 * 6 * model.page_bytes()),
@@ -86,7 +91,7 @@ fn a_crowd_on_the_device_s_path_is_scored_as_the_cpu_scores_each_text_alone() {
                     found.logprob.unwrap() - expected.logprob.unwrap(),
                     found.top[1].1 - expected.top[1].1,
                 ];
-                let close = gaps.iter().all(|gap| gap.abs() < TOLERANCE);
+                let close = gaps.iter().all(|gap| gap.abs() < tolerance);
                 assert!(close, "{found:?} {expected:?}");
             }
         }
