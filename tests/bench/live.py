@@ -11,9 +11,8 @@ from pathlib import Path
 from typing import Any
 
 from server import PATIENCE, Server, sconce
-from support import TARGET, WORK, Figures, gguf
+from support import WORK, Figures, built_plugin, gguf
 
-BUILT = TARGET / "sconce-plugins/wasm32-unknown-unknown/release"
 CLIENTS = 32
 SWAPS = 200
 TOKENS = 32
@@ -43,9 +42,7 @@ def admin(server: Server, method: str, path: str, body: bytes = b"") -> Any:
 
 def unseen(package: str) -> bytes:
     """A plugin's file with a custom section that no cache has seen."""
-    path = BUILT / f"{package}.wasm"
-    if not path.exists():
-        raise SystemExit(f"{path} is missing: the server's tests build it")
+    path = built_plugin(package)
     section = b"\x04salt" + uuid.uuid4().bytes
     return path.read_bytes() + bytes([0, len(section)]) + section
 

@@ -10,11 +10,11 @@ from collections.abc import Sequence
 
 from server import Reply, Server, ollama, sconce
 from support import (
-    TARGET,
     TEXT,
     WORK,
     Figures,
     alternate,
+    built_plugin,
     gguf,
     percentile,
     sconce_bench,
@@ -93,11 +93,8 @@ def http() -> Figures:
 def plugins() -> Figures:
     """`in_plugins` is their own code and their calls to the host, as the sandbox meters it.
     `outside_engine` is the CPU time of every thread but the engine's, so also of the sockets."""
-    example = TARGET / "sconce-plugins/wasm32-unknown-unknown/release/example_no_repeat.wasm"
-    if not example.exists():
-        raise SystemExit(f"{example} is missing: the server's tests build it")
     with tempfile.TemporaryDirectory(dir=WORK) as folder:
-        shutil.copy(example, folder)
+        shutil.copy(built_plugin("example_no_repeat"), folder)
         with sconce(gguf(FILE), "--plugins", folder, "--no-prompt-lookup") as server:
 
             def request(ngram_size: int) -> dict[str, float]:

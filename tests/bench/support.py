@@ -30,6 +30,13 @@ def gguf(name: str) -> Path:
     return path
 
 
+def built_plugin(package: str) -> Path:
+    path = TARGET / f"sconce-plugins/wasm32-unknown-unknown/release/{package}.wasm"
+    if not path.exists():
+        raise SystemExit(f"{path} is missing: the server's tests build it")
+    return path
+
+
 def finished(
     command: Sequence[object], env: Mapping[str, str] | None = None
 ) -> subprocess.CompletedProcess[str]:

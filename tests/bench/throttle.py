@@ -8,13 +8,12 @@ from collections.abc import Mapping
 
 from server import Server, sconce
 from serving import FILE, STORY
-from support import SCONCE, TARGET, Figures, gguf, output_of
+from support import SCONCE, Figures, built_plugin, gguf, output_of
 
 SECONDS = float(os.environ.get("SCONCE_BENCH_THROTTLE_SECONDS", "30"))
 ROGUE_CLIENTS = 16
 # A rogue client gives up on each request after this long, and sends another.
 RESEND_SECONDS = 2
-PLUGINS = TARGET / "sconce-plugins/wasm32-unknown-unknown/release"
 GREEDY = {"max_tokens": 128, "temperature": 0, "ignore_eos": True}
 
 HELLO = [{"role": "user", "content": "Hello"}]
@@ -37,10 +36,7 @@ def add_tenant(server: Server, name: str, *packages: str) -> str:
 
     command("tenant", "add", name, "--may-upload")
     for package in packages:
-        file = PLUGINS / f"{package}.wasm"
-        if not file.exists():
-            raise SystemExit(f"{file} is missing: the server's tests build it")
-        command("plugin", "add", file, "--tenant", name)
+        command("plugin", "add", built_plugin(package), "--tenant", name)
     return command("key", "add", name).strip()
 
 
