@@ -9,12 +9,8 @@ use std::path::{Path, PathBuf};
 use std::process::ExitCode;
 use std::{env, fs};
 
-const BUILT_INS: [&str; 4] = [
-    "sconce-jinja",
-    "sconce-openai",
-    "sconce-reasoning",
-    "sconce-standard",
-];
+/// Each folder in these is a built-in plugin, whose package is `sconce-FOLDER`.
+const KINDS: [&str; 4] = ["api", "formatter", "sampler", "template"];
 
 fn main() -> ExitCode {
     match run() {
@@ -42,16 +38,19 @@ fn run() -> Result<(), String> {
     println!("cargo::rerun-if-env-changed=SCONCE_PREBUILT_PLUGINS");
     println!("cargo::rerun-if-env-changed=SCONCE_WASM_RUSTC");
 
+    let workspace = root.join("plugins");
+    let packages = built_ins(&workspace)?;
+    let packages: Vec<&str> = packages.iter().map(String::as_str).collect();
     let (folder, inputs) = match toolchain::setting("SCONCE_PREBUILT_PLUGINS") {
         Some(folder) => {
-            let files = BUILT_INS.map(|package| folder.join(plugins::file_name(package)));
-            (folder, BTreeSet::from(files))
+            let file = |package: &&str| folder.join(plugins::file_name(package));
+            let files = packages.iter().map(file).collect();
+            (folder, files)
         }
         None => {
-            let workspace = root.join("plugins");
             let rustc = toolchain::find(|news| println!("cargo::warning={news}"))?;
-            let folder = plugins::build(&rustc, &workspace, &target_dir, &BUILT_INS)?;
-            let mut inputs = sources(&folder)?;
+            let folder = plugins::build(&rustc, &workspace, &target_dir, &packages)?;
+            let mut inputs = sources(&folder, &packages)?;
             inputs.extend([workspace.join("Cargo.toml"), workspace.join("Cargo.lock")]);
             (folder, inputs)
         }
@@ -59,7 +58,21 @@ fn run() -> Result<(), String> {
     for input in inputs {
         println!("cargo::rerun-if-changed={}", input.display());
     }
-    embed(&folder, &out_dir)
+    embed(&folder, &packages, &out_dir)
+}
+
+fn built_ins(workspace: &Path) -> Result<BTreeSet<String>, String> {
+    let mut packages = BTreeSet::new();
+    for kind in KINDS.map(|kind| workspace.join(kind)) {
+        let entries = fs::read_dir(&kind)
+            .map_err(|error| format!("cannot read {}: {error}", kind.display()))?;
+        for entry in entries.flatten() {
+            if entry.path().join("plugin.json").exists() {
+                packages.insert(format!("sconce-{}", entry.file_name().display()));
+            }
+        }
+    }
+    Ok(packages)
 }
 
 /// A folder beside the profiles' own, so that `check`, `clippy` and `build` compile plugins once.
@@ -70,9 +83,9 @@ fn shared_target_dir(out_dir: &Path) -> PathBuf {
 }
 
 /// Every local file that went into the plugins, from cargo's dep-info, and their manifests.
-fn sources(folder: &Path) -> Result<BTreeSet<PathBuf>, String> {
+fn sources(folder: &Path, packages: &[&str]) -> Result<BTreeSet<PathBuf>, String> {
     let mut sources = BTreeSet::new();
-    for package in BUILT_INS {
+    for package in packages {
         let path = folder.join(plugins::file_name(package)).with_extension("d");
         let rule = fs::read_to_string(&path)
             .map_err(|error| format!("cannot read {}: {error}", path.display()))?;
@@ -93,9 +106,9 @@ fn sources(folder: &Path) -> Result<BTreeSet<PathBuf>, String> {
 }
 
 /// Copies the plugins, since the tests may build in the shared folder while rustc reads them.
-fn embed(folder: &Path, out_dir: &Path) -> Result<(), String> {
+fn embed(folder: &Path, packages: &[&str], out_dir: &Path) -> Result<(), String> {
     let mut list = String::new();
-    for package in BUILT_INS {
+    for package in packages {
         let name = plugins::file_name(package);
         let source = folder.join(&name);
         // Not `fs::copy`, which would make the copy of a read-only file impossible to replace.

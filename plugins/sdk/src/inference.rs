@@ -3,7 +3,8 @@
 use crate::{Conversation, Message, Part, Result};
 
 pub use crate::bindings::api::sconce::plugin::inference::{
-    Candidate, Event, Generation, Score, Summary, chat, complete, models, open, ready, render,
+    Candidate, Embedding, Event, Generation, Relevance, Score, Summary, attach, attach_url, chat,
+    complete, embed, models, open, rank, ready, render,
 };
 
 impl Generation {

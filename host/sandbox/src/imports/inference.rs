@@ -8,7 +8,7 @@ use wasmtime::component::Resource;
 
 use super::Fallible;
 use crate::account::{HeapSize, MemoryLease};
-use crate::bindings::inference::{Event, Host, HostGeneration};
+use crate::bindings::inference::{Embedding, Event, Host, HostGeneration, Relevance};
 use crate::bindings::types::{Conversation, Segment};
 use crate::generation::{self, Generation, Input};
 use crate::instance::Guest;
@@ -84,6 +84,14 @@ impl Host for Guest {
         self.generate(model, Input::Prompt(prompt), options).await
     }
 
+    async fn attach(&mut self, _bytes: Vec<u8>) -> Fallible<u32> {
+        Ok(Err(Error::invalid("no model here reads images")))
+    }
+
+    async fn attach_url(&mut self, _url: String) -> Fallible<u32> {
+        Ok(Err(Error::invalid("no model here reads images")))
+    }
+
     async fn ready(&mut self, generations: Vec<Resource<Generation>>) -> Result<Option<u32>> {
         std::future::poll_fn(|context| {
             let mut outcome = Poll::Ready(Ok(None));
@@ -97,6 +105,25 @@ impl Host for Guest {
             outcome
         })
         .await
+    }
+
+    async fn embed(
+        &mut self,
+        _model: Model,
+        _inputs: Vec<Vec<Segment>>,
+        _options: String,
+    ) -> Fallible<Vec<Embedding>> {
+        Ok(Err(Error::invalid("this model does not embed")))
+    }
+
+    async fn rank(
+        &mut self,
+        _model: Model,
+        _query: String,
+        _documents: Vec<String>,
+        _options: String,
+    ) -> Fallible<Vec<Relevance>> {
+        Ok(Err(Error::invalid("this model does not rank")))
     }
 }
 
