@@ -123,6 +123,14 @@ impl Backend {
         backend
     }
 
+    /// Without the fused kernels, so that each result is a tensor of its own.
+    pub fn unfused(&self) -> Self {
+        Self {
+            mode: Mode::Plain,
+            ..self.clone()
+        }
+    }
+
     /// With buffers of its own.
     pub(crate) fn for_weights(&self, format: Format) -> Self {
         let activations = match format {

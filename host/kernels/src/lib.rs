@@ -34,6 +34,7 @@ pub use format::Format;
 pub use gpu::check::Check;
 pub use level::Level;
 pub use matrix::RawMatrix;
+pub use ops::{Dense, FullAttention, Gelu, LayerNorm};
 pub use ops::{
     GatedLinear, Heads, KvCache, Linear, PAGE_TOKENS, RmsNorm, Rope, Rotation, Run, Runs, Steps,
 };

@@ -5,6 +5,8 @@
 
 mod checkpoint;
 mod decoder;
+#[allow(dead_code)]
+mod encoder;
 mod error;
 mod fields;
 mod files;

@@ -1,9 +1,13 @@
 //! The tuned CPU kernels. Each is written once, against [`simd::Simd`], for every instruction set.
 
 mod activations;
+mod affine;
 mod arena;
 mod attention;
 mod dense;
+mod full_attention;
+mod gelu;
+mod layer_norm;
 mod layout;
 mod memory;
 mod packed;
@@ -13,10 +17,13 @@ mod product;
 mod quantized;
 mod rowwise;
 mod simd;
+mod tile;
 
 use std::mem::MaybeUninit;
 
+pub(crate) use affine::Affine;
 use bytemuck::Zeroable;
+pub(crate) use full_attention::{Rows, Span};
 pub(crate) use packed::Packed;
 pub(crate) use pages::Pages;
 pub(crate) use simd::Isa;

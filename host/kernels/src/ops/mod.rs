@@ -2,6 +2,10 @@
 
 mod attention;
 mod custom;
+mod dense;
+mod full_attention;
+mod gelu;
+mod layer_norm;
 mod linear;
 mod norm;
 mod rope;
@@ -9,6 +13,10 @@ mod runs;
 mod steps;
 
 pub use attention::{Heads, KvCache};
+pub use dense::Dense;
+pub use full_attention::FullAttention;
+pub use gelu::Gelu;
+pub use layer_norm::LayerNorm;
 pub(crate) use linear::portable_product;
 pub use linear::{GatedLinear, Linear};
 pub use norm::RmsNorm;
