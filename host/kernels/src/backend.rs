@@ -123,6 +123,14 @@ impl Backend {
         backend
     }
 
+    /// For a model with an operation that has no fused form: on CUDA, the portable path.
+    pub fn unfused(&self) -> Self {
+        Self {
+            mode: Mode::Plain,
+            ..self.clone()
+        }
+    }
+
     /// With buffers of its own.
     pub(crate) fn for_weights(&self, format: Format) -> Self {
         let activations = match format {

@@ -24,6 +24,16 @@ impl Cpu {
         out
     }
 
+    /// Adds `bias` to each row.
+    pub fn add_bias(&self, rows: &mut [f32], bias: &[f32]) {
+        let len = (4 * FLOATS_PER_ITEM).next_multiple_of(bias.len());
+        self.pool.chunks(rows, len, |_, rows| {
+            for row in rows.chunks_exact_mut(bias.len()) {
+                row.iter_mut().zip(bias).for_each(|(x, bias)| *x += bias);
+            }
+        });
+    }
+
     /// Rotates the first `heads` heads of each row by that row of `turns`: a cosine for each pair
     /// of a head, and then a sine.
     pub fn rotate(

@@ -83,6 +83,17 @@ pub(crate) fn gate(buffers: &Buffers, x: &Tensor) -> Result<Tensor> {
     Ok(out)
 }
 
+/// Adds `bias` to each row in place.
+pub(crate) fn add_bias(x: &Tensor, bias: &Tensor) -> Result<()> {
+    let (rows, width) = sides(x)?;
+    if sides(&bias.unsqueeze(0)?)? != (1, width) {
+        bail!("expected a bias for each of {width} columns, found {bias:?}");
+    }
+    let args = [x.into(), bias.into(), width.into()];
+    // SAFETY: the sizes were checked.
+    unsafe { launch("add_bias", grid(rows, width), THREADS, &args) }
+}
+
 /// Writes or adds `x` to the columns of `out` from `first`.
 pub(super) fn place(x: &Tensor, out: &Tensor, first: usize, add: bool) -> Result<()> {
     let ((rows, width), (out_rows, out_width)) = (sides(x)?, sides(out)?);

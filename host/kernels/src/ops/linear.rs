@@ -19,6 +19,7 @@ pub struct Linear {
     inputs: usize,
     outputs: usize,
     form: Form,
+    bias: Option<Tensor>,
 }
 
 enum Form {
@@ -63,7 +64,19 @@ impl Linear {
             inputs,
             outputs,
             form,
+            bias: None,
         })
+    }
+
+    /// Adds `bias`, which has a value for each output, to every row of the product.
+    pub fn with_bias(self, bias: &RawMatrix) -> Result<Self> {
+        let device = match &self.form {
+            Form::Tuned(..) => &Device::Cpu,
+            Form::Fused(buffers, _) => buffers.device(),
+            Form::Portable(device, _) => device,
+        };
+        let bias = Some(Tensor::new(bias.to_f32(), device)?.reshape(self.outputs)?);
+        Ok(Self { bias, ..self })
     }
 
     /// The length of a row of the product.
@@ -74,7 +87,7 @@ impl Linear {
     /// The product for each row of `x`.
     pub fn forward(&self, x: &Tensor) -> Result<Tensor> {
         let rows = custom::rows_of(x, self.inputs)?;
-        match &self.form {
+        let product = match &self.form {
             Form::Tuned(cpu, parts) => custom::map(x, (rows, self.outputs), |x| {
                 let mut out = cpu.zeros(rows * self.outputs);
                 add_products(cpu, parts, x, &mut out);
@@ -90,7 +103,22 @@ impl Linear {
                 let products = parts.iter().map(|part| portable_product(part, &x));
                 Tensor::cat(&products.collect::<Result<Vec<_>>>()?, 1)
             }
+        };
+        self.add_bias(product?)
+    }
+
+    fn add_bias(&self, x: Tensor) -> Result<Tensor> {
+        let Some(bias) = &self.bias else {
+            return Ok(x);
+        };
+        match &self.form {
+            Form::Tuned(cpu, _) => {
+                custom::read(bias, |bias| custom::update(&x, |x| cpu.add_bias(x, bias)))??
+            }
+            Form::Fused(..) => gpu::rowwise::add_bias(&x, bias)?,
+            Form::Portable(..) => return x.broadcast_add(bias),
         }
+        Ok(x)
     }
 
     /// `residual + forward(x)`. The storage of `residual` may be reused, so `x` must not share it.
@@ -100,7 +128,7 @@ impl Linear {
             Form::Fused(_, parts) => {
                 custom::rows_of(&residual, self.outputs)?;
                 gpu::product::multiply(parts, x, &residual, true)?;
-                return Ok(residual);
+                return self.add_bias(residual);
             }
             Form::Portable(..) => return residual + self.forward(x)?,
         };
@@ -115,7 +143,7 @@ impl Linear {
         custom::read(x, |x| {
             custom::update(&residual, |out| add_products(cpu, parts, x, out))
         })??;
-        Ok(residual)
+        self.add_bias(residual)
     }
 
     /// These rows of a single matrix. So one copy of tied embeddings serves both ends of a model.
@@ -210,6 +238,7 @@ impl GatedLinear {
                         inputs,
                         outputs,
                         form,
+                        bias: None,
                     },
                     gated: true,
                 })

@@ -53,7 +53,7 @@ fn read_index(path: &Path) -> Result<Index, Error> {
 }
 
 /// Finds a folder's tensors. An index has the last word, whatever other files lie beside it.
-pub(super) fn read_folder(folder: &Path) -> Result<Tensors, Error> {
+pub(crate) fn read_folder(folder: &Path) -> Result<Tensors, Error> {
     let index_path = folder.join(INDEX_FILE);
     if !index_path.exists() {
         if !folder.join(SINGLE_FILE).exists() {

@@ -45,6 +45,11 @@ KERNEL(256) gate(const float* x, void* out, Type type, u32 width) {
 }
 EXPORT(gate);
 
+KERNEL(256) add_bias(float* x, const float* bias, u32 width) {
+    if (column() < width) x[(u64)blockIdx.x * width + column()] += bias[column()];
+}
+EXPORT(add_bias);
+
 // Writes or adds the rows of `x` to wider ones, from the column `first`.
 KERNEL(256) place(const float* x, float* out, u32 width, u32 out_width, u32 first, u32 add) {
     if (column() >= width) return;
