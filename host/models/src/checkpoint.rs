@@ -12,7 +12,7 @@ use std::path::Path;
 use sconce_kernels::{Format, RawMatrix};
 
 pub(crate) use config::{DecoderConfig, MAX_CONTEXT_LENGTH, MAX_VOCAB_SIZE};
-pub(crate) use safetensors::{INDEX_FILE, SINGLE_FILE, read_folder as read_tensors, shard_names};
+pub(crate) use safetensors::{INDEX_FILE, SINGLE_FILE, read_folder, shard_names};
 pub(crate) use tensor::{Tensor, Tensors};
 use weight::Layout;
 pub(crate) use weight::{LayerWeight, Weight};
@@ -28,42 +28,25 @@ pub(crate) struct Checkpoint {
     head_dim: usize,
 }
 
-/// What stands for `model.` and for `lm_head.` in the names of a nested text model's tensors.
-#[derive(Clone, Copy)]
-pub(crate) struct Nesting {
-    pub body: &'static str,
-    pub head: &'static str,
-}
-
 impl Checkpoint {
     /// Opens a folder with `config.json` and safetensors files.
     pub(crate) fn from_folder(folder: &Path) -> Result<(DecoderConfig, Self), Error> {
         let path = folder.join("config.json");
         let fields: Fields = files::read_json(&path)?;
-        let config = DecoderConfig::from_json(&fields).in_file(&path)?;
-        let may_tie = fields.flag("tie_word_embeddings").in_file(&path)?;
-        let tensors = read_tensors(folder)?;
-        let checkpoint = Self::new(folder, &config, Layout::Hub, tensors, may_tie)?;
-        Ok((config, checkpoint))
+        DecoderConfig::from_json(&fields).in_file(&path)?;
+        Self::from_tensors(folder, &fields, read_folder(folder)?)
     }
 
-    /// Takes a text model's tensors out of those of a larger model.
-    #[allow(dead_code)]
-    pub(crate) fn nested(
+    /// Takes a text model's settings and tensors, which may be part of a larger model's.
+    pub(crate) fn from_tensors(
         folder: &Path,
         fields: &Fields,
-        nesting: Nesting,
-        tensors: &mut Tensors,
+        tensors: Tensors,
     ) -> Result<(DecoderConfig, Self), Error> {
         let path = folder.join("config.json");
         let config = DecoderConfig::from_json(fields).in_file(&path)?;
         let may_tie = fields.flag("tie_word_embeddings").in_file(&path)?;
-        let mut own = Tensors::new();
-        for (outer, inner) in [(nesting.body, "model."), (nesting.head, "lm_head.")] {
-            let taken = tensors.extract_if(.., |name, _| name.starts_with(outer));
-            own.extend(taken.map(|(name, tensor)| (name.replacen(outer, inner, 1), tensor)));
-        }
-        let checkpoint = Self::new(folder, &config, Layout::Hub, own, may_tie)?;
+        let checkpoint = Self::new(folder, &config, Layout::Hub, tensors, may_tie)?;
         Ok((config, checkpoint))
     }
 
