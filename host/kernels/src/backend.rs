@@ -123,7 +123,7 @@ impl Backend {
         backend
     }
 
-    /// Without the fused kernels, so that each result is a tensor of its own.
+    /// For a model with an operation that has no fused form: on CUDA, the portable path.
     pub fn unfused(&self) -> Self {
         Self {
             mode: Mode::Plain,

@@ -12,7 +12,7 @@ use std::path::Path;
 use sconce_kernels::{Format, RawMatrix};
 
 pub(crate) use config::{DecoderConfig, MAX_CONTEXT_LENGTH, MAX_VOCAB_SIZE};
-pub(crate) use safetensors::{INDEX_FILE, SINGLE_FILE, shard_names};
+pub(crate) use safetensors::{INDEX_FILE, SINGLE_FILE, read_folder, shard_names};
 pub(crate) use tensor::{Tensor, Tensors};
 use weight::Layout;
 pub(crate) use weight::{LayerWeight, Weight};
@@ -33,9 +33,19 @@ impl Checkpoint {
     pub(crate) fn from_folder(folder: &Path) -> Result<(DecoderConfig, Self), Error> {
         let path = folder.join("config.json");
         let fields: Fields = files::read_json(&path)?;
-        let config = DecoderConfig::from_json(&fields).in_file(&path)?;
+        DecoderConfig::from_json(&fields).in_file(&path)?;
+        Self::from_tensors(folder, &fields, read_folder(folder)?)
+    }
+
+    /// Takes a text model's settings and tensors, which may be part of a larger model's.
+    pub(crate) fn from_tensors(
+        folder: &Path,
+        fields: &Fields,
+        tensors: Tensors,
+    ) -> Result<(DecoderConfig, Self), Error> {
+        let path = folder.join("config.json");
+        let config = DecoderConfig::from_json(fields).in_file(&path)?;
         let may_tie = fields.flag("tie_word_embeddings").in_file(&path)?;
-        let tensors = safetensors::read_folder(folder)?;
         let checkpoint = Self::new(folder, &config, Layout::Hub, tensors, may_tie)?;
         Ok((config, checkpoint))
     }
