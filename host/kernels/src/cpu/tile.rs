@@ -136,6 +136,8 @@ impl<E: Element, const N: usize, const VECTORS: usize> Kernel for Part<'_, '_, E
         }
         let mut totals = [[s.splat(0.0); VECTORS]; N];
         let (mut runs, pace) = (self.ahead.runs, self.ahead.pace);
+        // Unrolled, unpacking `bf16` would push sums out of sixteen registers.
+        let unrolls = const { S::LANES == PANEL || E::PER_UNIT == 1 };
         let (per_block, mut left) = (PANEL / E::PER_UNIT, steps);
         for block in &self.input[..steps.div_ceil(per_block)] {
             runs[0].advance(pace);
@@ -146,7 +148,7 @@ impl<E: Element, const N: usize, const VECTORS: usize> Kernel for Part<'_, '_, E
             // SAFETY: `multiply` asserted that the strip has every step of these panels, and the
             // columns stay within the `N` rows of a block.
             unsafe {
-                while count >= 4 {
+                while unrolls && count >= 4 {
                     for _ in 0..4 {
                         step::<S, E, N, VECTORS>(s, &mut totals, &mut units, step_stride, column);
                         column = column.add(E::PER_UNIT);
