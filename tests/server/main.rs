@@ -14,6 +14,7 @@ mod durability;
 mod generation_faults;
 mod guards;
 mod http;
+mod images;
 mod live;
 mod load;
 mod logs;

@@ -22,6 +22,7 @@ use crate::{
     scheduler::Scheduler,
     sequence::Sequence,
     speculation::Speculator,
+    tiles::Tiles,
     worker::{Command, Worker},
 };
 
@@ -40,6 +41,8 @@ pub struct Stats {
     pub prompt_tokens: u64,
     /// Prompt tokens found in the prefix cache.
     pub cached_tokens: u64,
+    /// Tiles of images that went through the tower.
+    pub image_tiles: u64,
     /// Tokens drawn.
     pub output_tokens: u64,
     /// Tokens guessed by speculation.
@@ -217,6 +220,7 @@ impl Engine {
                 "expected at most {MAX_TOP_LOGPROBS} alternatives for each logprob, found {count}"
             )));
         }
+        Tiles::check(&request.tiles, prompt_tokens)?;
         check_tokens(
             request.prompt.iter().chain(&request.stop_tokens),
             self.vocab_size,
@@ -226,6 +230,11 @@ impl Engine {
     /// The most tokens that prompt and reply may have together.
     pub fn context_length(&self) -> usize {
         self.capacity.context_length
+    }
+
+    /// Whether an owner's requests may reuse each other's work.
+    pub fn has_prefix_cache(&self) -> bool {
+        self.config.prefix_cache
     }
 
     /// The memory that the KV cache takes when it is full.

@@ -2,6 +2,7 @@
 
 use std::{sync::mpsc, time::Duration};
 
+use sconce_models::Embedded;
 use tokio::sync::mpsc::{UnboundedReceiver, error::TryRecvError};
 
 use crate::{Error, Owner, Pause, Plan, worker::Command};
@@ -14,6 +15,8 @@ pub const MAX_TOP_LOGPROBS: usize = 20;
 pub struct Request {
     /// At least one token.
     pub prompt: Vec<u32>,
+    /// The tiles of its images, in order.
+    pub tiles: Vec<Embedded>,
     /// The most tokens to draw. The context ends the reply too.
     pub max_tokens: Option<usize>,
     /// Drawing one of these ends the reply.

@@ -16,6 +16,7 @@ mod scheduler;
 mod sequence;
 mod speculation;
 mod text;
+mod tiles;
 mod worker;
 
 pub use config::{EngineConfig, free_memory};

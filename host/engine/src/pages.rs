@@ -2,10 +2,11 @@
 
 use std::collections::{BTreeMap, HashMap};
 
+use sconce_models::Embedded;
 use sha2::{Digest, Sha256};
 
-/// Names a page's content: its owner and every token up to its end. A collision would hand one
-/// request another's context, so the hash is a cryptographic one.
+/// Names a page's content: its owner, and every token and image up to its end. A collision would
+/// hand one request another's context, so the hash is a cryptographic one.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
 pub(crate) struct PrefixKey([u8; 32]);
 
@@ -27,6 +28,13 @@ impl PrefixKey {
             .iter()
             .for_each(|token| hash.update(token.to_le_bytes()));
         Self(hash.finalize().into())
+    }
+
+    /// The tokens in a tile's place are the same for every image.
+    pub fn with_tile(self, embedded: &Embedded) -> Self {
+        let hash = Sha256::new().chain_update([2]).chain_update(self.0);
+        let hash = hash.chain_update(embedded.start.to_le_bytes());
+        Self(hash.chain_update(embedded.tile.key()).finalize().into())
     }
 }
 

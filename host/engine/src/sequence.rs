@@ -13,6 +13,7 @@ use crate::{
     pages::{Pages, PrefixKey},
     sampling::{Progress, Row, Sampler},
     speculation::Guesses,
+    tiles::Tiles,
     worker::Command,
 };
 
@@ -30,6 +31,7 @@ pub(crate) struct Sequence {
     pub tokens: Vec<u32>,
     pub drafted: usize,
     pub prompt_len: usize,
+    pub tiles: Tiles,
     /// The length at which the reply ends.
     max_len: usize,
     stop_tokens: HashSet<u32>,
@@ -75,6 +77,7 @@ impl Sequence {
             tokens: request.prompt,
             drafted: 0,
             prompt_len,
+            tiles: Tiles::new(request.tiles),
             max_len: capacity
                 .context_length
                 .min(prompt_len.saturating_add(request.max_tokens.unwrap_or(usize::MAX))),
@@ -154,6 +157,7 @@ impl Sequence {
     /// Gives up its pages. Their contents are found again, or computed again.
     pub fn release(&mut self, pages: &mut Pages) {
         pages.release(&mut self.pages);
+        self.tiles.forget_progress();
         (
             self.computed,
             self.published,
@@ -201,8 +205,14 @@ impl Sequence {
 
     fn key(&mut self, page: usize) -> PrefixKey {
         for index in self.keys.len() - 1..=page {
-            self.keys
-                .push(self.keys[index].then(&self.tokens[index * PAGE_TOKENS..][..PAGE_TOKENS]));
+            let (start, end) = (index * PAGE_TOKENS, (index + 1) * PAGE_TOKENS);
+            let key = self.keys[index].then(&self.tokens[start..end]);
+            let tiles = self
+                .tiles
+                .from(start)
+                .iter()
+                .take_while(|tile| tile.start < end);
+            self.keys.push(tiles.fold(key, PrefixKey::with_tile));
         }
         self.keys[page + 1]
     }
@@ -242,6 +252,7 @@ impl Sequence {
             prompt_len: self.prompt_len,
             pages: &self.pages,
             outputs: end.saturating_sub(first_output).min(self.scheduled),
+            embeddings: self.tiles.from(self.computed),
         }
     }
 

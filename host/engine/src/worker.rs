@@ -7,7 +7,7 @@ use std::{
 
 use crate::{
     Error, engine::Status, runner::Runner, sampling::Sampler, scheduler::Scheduler,
-    sequence::Sequence, speculation::Speculator,
+    sequence::Sequence, speculation::Speculator, tiles,
 };
 
 /// How long the next batch waits for policies. A late one sits out a step.
@@ -35,6 +35,7 @@ impl Worker {
     pub fn run(mut self) {
         let mut idle = true;
         let mut paused = Vec::new();
+        let mut tower_turns = 0;
         while self.listen(idle, &mut paused) {
             self.retire();
             idle = !self.scheduler.schedule();
@@ -45,6 +46,7 @@ impl Worker {
                 *self.status.step_began.lock() = None;
                 self.retire();
             }
+            idle &= !self.run_tower(&mut tower_turns);
         }
     }
 
@@ -140,6 +142,27 @@ impl Worker {
         let paused = paused.map(|sequence| sequence.id).collect();
         self.scheduler.publish();
         paused
+    }
+
+    /// Gives one sequence a turn at the tower. False if none has tiles that are due.
+    fn run_tower(&mut self, turns: &mut u32) -> bool {
+        let Scheduler { running, stats, .. } = &mut self.scheduler;
+        let Some(sequence) = tiles::whose_turn(running, *turns) else {
+            return false;
+        };
+        *turns = turns.wrapping_add(1);
+        // From here on the prompt counts against its owner, even if the client leaves.
+        stats.cached_tokens += sequence.start() as u64;
+        *self.status.step_began.lock() = Some(Instant::now());
+        match sequence.tiles.take_turn(sequence.computed) {
+            Ok(finished) => stats.image_tiles += finished,
+            Err(error) => {
+                tracing::error!(%error, "an image could not be encoded");
+                sequence.fail(error);
+            }
+        }
+        *self.status.step_began.lock() = None;
+        true
     }
 
     fn retire(&mut self) {

@@ -94,6 +94,7 @@ impl Model for Decoder {
         let runs = network.cache.plan(runs)?;
         let rotation = self.rope.at(runs.positions())?;
         let x = network.embedding.rows(&tokens)?;
+        let x = crate::vision::replace_rows(x, batch)?;
 
         let only = (wanted.len() < rows).then_some(&*wanted);
         if !padded {

@@ -47,6 +47,9 @@ pub enum Error {
     /// The model's tokenizer could not handle a text.
     #[error("cannot tokenize the text: {0}")]
     Tokenize(String),
+    /// An image is damaged, too large, or in a format that is not read.
+    #[error("{0}")]
+    Image(String),
     /// A tensor operation failed.
     #[error("{0}")]
     Compute(#[from] candle_core::Error),

@@ -2,6 +2,7 @@
 
 use std::collections::BTreeMap;
 use std::path::Path;
+use std::sync::Arc;
 
 use serde::Deserialize;
 use serde_json::{Map, Value};
@@ -10,6 +11,7 @@ use crate::error::{Error, InFile, Problem};
 use crate::fields::Fields;
 use crate::files;
 use crate::tokenizer::{self, Tokenizer};
+use crate::vision::ImageReader;
 
 /// The name of the template that is used unless another is asked for.
 pub(crate) const DEFAULT_TEMPLATE: &str = "default";
@@ -52,6 +54,8 @@ pub struct ModelInfo {
     pub chat_templates: BTreeMap<String, String>,
     /// The publisher's generation settings, under transformers' names.
     pub generation_config: Map<String, Value>,
+    /// How it reads images, if it does.
+    pub images: Option<Arc<ImageReader>>,
 }
 
 /// The part of [`ModelInfo`] that does not depend on the weights.

@@ -17,9 +17,11 @@ mod model;
 mod script;
 mod source;
 mod tokenizer;
+mod vision;
 
 pub use error::Error;
 pub use info::ModelInfo;
 pub use load::{Footprint, LoadOptions, LoadedModel, ModelFiles, load};
 pub use model::{Chunk, Model, PAGE_TOKENS};
 pub use tokenizer::{Marker, Segment, Tokenizer};
+pub use vision::{Embedded, Image, ImageReader, Piece, Progress, Size, Tile};

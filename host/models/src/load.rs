@@ -12,6 +12,7 @@ use crate::error::InFile;
 use crate::gguf::{Gguf, Metadata};
 use crate::info::ChatSettings;
 use crate::source::{self, Source};
+use crate::vision::{self, TowerFiles};
 use crate::{Error, Model, ModelInfo, Tokenizer, script};
 
 /// How to load a model.
@@ -58,7 +59,12 @@ pub struct ModelFiles {
 
 enum Contents {
     Script(PathBuf),
-    Decoder(DecoderConfig, Checkpoint, TokenizerSource),
+    Decoder(
+        DecoderConfig,
+        Checkpoint,
+        TokenizerSource,
+        Option<Box<TowerFiles>>,
+    ),
 }
 
 enum TokenizerSource {
@@ -81,8 +87,8 @@ impl ModelFiles {
         let contents = match source {
             Source::Script(path) => Contents::Script(path),
             Source::Folder(folder) => {
-                let (config, checkpoint) = Checkpoint::from_folder(&folder)?;
-                Contents::Decoder(config, checkpoint, TokenizerSource::Folder(folder))
+                let (config, checkpoint, tower) = vision::open_folder(&folder)?;
+                Contents::Decoder(config, checkpoint, TokenizerSource::Folder(folder), tower)
             }
             Source::Gguf(path) => {
                 let Gguf {
@@ -92,7 +98,7 @@ impl ModelFiles {
                 } = Gguf::open(&path)?;
                 let (config, checkpoint) = Checkpoint::from_gguf(&path, &metadata, tensors)?;
                 let tokenizer = TokenizerSource::Gguf(path, Box::new(metadata));
-                Contents::Decoder(config, checkpoint, tokenizer)
+                Contents::Decoder(config, checkpoint, tokenizer, None)
             }
         };
         Ok(Self { name, contents })
@@ -105,7 +111,7 @@ impl ModelFiles {
 
     /// What a load with these options would take. A scripted model uses no device, and has none.
     pub fn footprint(&self, options: &LoadOptions) -> Option<Footprint> {
-        let Contents::Decoder(config, checkpoint, _) = &self.contents else {
+        let Contents::Decoder(config, checkpoint, _, tower) = &self.contents else {
             return None;
         };
         let heads = Heads {
@@ -114,7 +120,7 @@ impl ModelFiles {
             dim: config.head_dim,
         };
         Some(Footprint {
-            weight_bytes: checkpoint.bytes_in_memory(options),
+            weight_bytes: weight_bytes(checkpoint, tower.as_deref(), options),
             page_bytes: KvCache::page_bytes(&options.backend, config.layers, heads),
             token_bytes: (3 * config.intermediate_size + 6 * config.hidden_size) * size_of::<f32>(),
             logits_bytes: 3 * config.vocab_size * size_of::<f32>(),
@@ -126,10 +132,17 @@ impl ModelFiles {
     pub fn load(self, options: &LoadOptions) -> Result<LoadedModel, Error> {
         match self.contents {
             Contents::Script(path) => script::load(self.name, &path),
-            Contents::Decoder(config, checkpoint, tokenizer) => {
+            Contents::Decoder(config, checkpoint, tokenizer, tower) => {
                 let vocab_size = config.vocab_size;
                 let read_tokenizer = move || tokenizer.read(vocab_size);
-                assemble(self.name, config, &checkpoint, options, read_tokenizer)
+                assemble(
+                    self.name,
+                    config,
+                    &checkpoint,
+                    tower,
+                    options,
+                    read_tokenizer,
+                )
             }
         }
     }
@@ -152,15 +165,25 @@ impl TokenizerSource {
     }
 }
 
+fn weight_bytes(
+    checkpoint: &Checkpoint,
+    tower: Option<&TowerFiles>,
+    options: &LoadOptions,
+) -> usize {
+    let tower = tower.map_or(0, |tower| tower.bytes_in_memory(&options.backend));
+    checkpoint.bytes_in_memory(options) + tower
+}
+
 /// Reads the weights on this thread and the tokenizer on another, as both delay the start.
 fn assemble(
     name: String,
     config: DecoderConfig,
     checkpoint: &Checkpoint,
+    tower: Option<Box<TowerFiles>>,
     options: &LoadOptions,
     read_tokenizer: impl FnOnce() -> Result<(Tokenizer, ChatSettings), Error> + Send,
 ) -> Result<LoadedModel, Error> {
-    let bytes = checkpoint.bytes_in_memory(options);
+    let bytes = weight_bytes(checkpoint, tower.as_deref(), options);
     if let Some(limit) = options.max_bytes.filter(|&limit| bytes > limit) {
         return Err(Error::TooLarge { name, bytes, limit });
     }
@@ -169,7 +192,8 @@ fn assemble(
         (Decoder::load(config, checkpoint, options), tokenizer.join())
     });
     let (tokenizer, chat) = tokenizer.unwrap_or_else(|cause| panic::resume_unwind(cause))?;
-    let info = ModelInfo {
+    let decoder = decoder?;
+    let mut info = ModelInfo {
         name,
         architecture: checkpoint.architecture().to_owned(),
         format: checkpoint.main_format(options.quantize).name().to_owned(),
@@ -180,10 +204,14 @@ fn assemble(
         end_tokens: chat.end_tokens,
         chat_templates: chat.templates,
         generation_config: chat.generation_config,
+        images: None,
     };
+    if let Some(tower) = tower {
+        tower.load_into(&mut info, &options.backend, &tokenizer)?;
+    }
     Ok(LoadedModel {
         info,
         tokenizer: Arc::new(tokenizer),
-        model: Box::new(decoder?),
+        model: Box::new(decoder),
     })
 }

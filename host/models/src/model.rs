@@ -20,6 +20,8 @@ pub struct Chunk<'a> {
     pub pages: &'a [u32],
     /// How many of the run's last tokens need logits.
     pub outputs: usize,
+    /// The tiles of images, in order. Those that reach into this run have been encoded.
+    pub embeddings: &'a [crate::Embedded],
 }
 
 /// A language model that keeps its state in pages which the engine hands out.

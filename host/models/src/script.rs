@@ -1,6 +1,7 @@
 //! A model that replies from a script, for tests and for measuring everything but the model.
 
 mod file;
+mod images;
 
 use std::collections::BTreeMap;
 use std::path::Path;
@@ -23,6 +24,7 @@ const BYTES_PER_TOKEN: usize = 1024;
 pub(crate) fn load(default_name: String, path: &Path) -> Result<LoadedModel, Error> {
     let script = Script::parse(&files::read_json(path)?).in_file(path)?;
     let tokenizer = Arc::new(Tokenizer::from_bytes(&script.markers, script.pieces).in_file(path)?);
+    let images = script.images.map(|images| images.reader(&tokenizer));
     let info = ModelInfo {
         name: script.name.unwrap_or(default_name),
         architecture: "script".to_owned(),
@@ -38,6 +40,7 @@ pub(crate) fn load(default_name: String, path: &Path) -> Result<LoadedModel, Err
             .into_iter()
             .collect(),
         generation_config: script.generation_config,
+        images: images.transpose().in_file(path)?.map(Arc::new),
     };
     let model = ScriptedModel {
         tokenizer: tokenizer.clone(),

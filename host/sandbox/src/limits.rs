@@ -2,6 +2,8 @@
 
 use std::time::Duration;
 
+use crate::ImageHost;
+
 const MIB: usize = 1 << 20;
 
 /// The limits that an operator can set.
@@ -45,6 +47,16 @@ pub struct Limits {
     pub fetch_bytes: usize,
     /// How long an outbound request may last, with its redirects and its reply's body.
     pub fetch_time: Duration,
+    /// The images in one request, and in one prompt. Bounds the decoding that it can ask for.
+    pub images: usize,
+    /// The size of an image's file.
+    pub image_bytes: usize,
+    /// An image's pixels. Stops a small file that decodes to gigabytes.
+    pub image_pixels: u64,
+    /// Where an image's URL may lead. Stops a client from making the server call any address.
+    pub image_hosts: Vec<ImageHost>,
+    /// How long fetching an image may last, with its redirects.
+    pub image_fetch_time: Duration,
 }
 
 impl Default for Limits {
@@ -69,6 +81,11 @@ impl Default for Limits {
             storage_bytes: 16 * MIB,
             fetch_bytes: 64 * MIB,
             fetch_time: Duration::from_secs(120),
+            images: 128,
+            image_bytes: 32 * MIB,
+            image_pixels: 70_000_000,
+            image_hosts: Vec::new(),
+            image_fetch_time: Duration::from_secs(30),
         }
     }
 }

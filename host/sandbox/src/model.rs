@@ -9,6 +9,7 @@ use serde_json::{Value, json};
 
 use crate::account::{HeapSize, MemoryLease};
 use crate::bindings::types::Segment;
+use crate::images::TileCache;
 use crate::{Account, Error};
 
 /// A longer text is tokenized on another thread, so that it does not hold up other streams.
@@ -27,6 +28,7 @@ pub struct ServedModel {
     pub(crate) info: ModelInfo,
     pub(crate) tokenizer: Arc<Tokenizer>,
     pub(crate) engine: Engine,
+    pub(crate) tiles: TileCache,
     description: Value,
 }
 
@@ -39,6 +41,8 @@ impl ServedModel {
             "format": info.format,
             "parameters": info.parameters,
             "context_length": engine.context_length(),
+            "inputs": if info.images.is_some() { &["text", "image"][..] } else { &["text"] },
+            "image_placeholder": info.images.as_ref().map(|images| images.placeholder()),
             "vocab_size": tokenizer.vocab_size(),
             "loaded_at": SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default().as_secs(),
             "special_tokens": info.special_tokens,
@@ -51,6 +55,7 @@ impl ServedModel {
             info,
             tokenizer,
             engine,
+            tiles: TileCache::default(),
             description,
         }
     }
@@ -91,6 +96,18 @@ impl ServedModel {
         })
     }
 
+    /// The bytes of text in a prompt, unless they are too many to tokenize.
+    pub(crate) fn check_text_size(&self, prompt: &[Segment]) -> Result<usize, Error> {
+        let (text_bytes, _) = measure(prompt);
+        let limit = MAX_TEXT_BYTES.max(self.engine.context_length() * TEXT_BYTES_PER_POSITION);
+        if text_bytes > limit {
+            return Err(Error::invalid(format!(
+                "the text has {text_bytes} bytes, and at most {limit} can be tokenized at once"
+            )));
+        }
+        Ok(text_bytes)
+    }
+
     /// Refuses a prompt that cannot fit however it is tokenized, without tokenizing it.
     pub(crate) fn check_could_fit(&self, prompt: &[Segment]) -> Result<(), Error> {
         let (text_bytes, tokens) = measure(prompt);
@@ -112,13 +129,7 @@ impl ServedModel {
         account: &Arc<Account>,
         prompt: Vec<Segment>,
     ) -> Result<(Vec<u32>, Duration), Error> {
-        let (text_bytes, _) = measure(&prompt);
-        let limit = MAX_TEXT_BYTES.max(self.engine.context_length() * TEXT_BYTES_PER_POSITION);
-        if text_bytes > limit {
-            return Err(Error::invalid(format!(
-                "the text has {text_bytes} bytes, and at most {limit} can be tokenized at once"
-            )));
-        }
+        let text_bytes = self.check_text_size(&prompt)?;
         if text_bytes + prompt.len() <= INLINE_TEXT_BYTES {
             return Ok((encode(&self.tokenizer, &prompt)?, Duration::ZERO));
         }
@@ -129,9 +140,14 @@ impl ServedModel {
     }
 }
 
-/// The refusal of a `media` number. The host hands out none.
-pub(crate) fn unknown_media(media: u32) -> Error {
-    Error::invalid(format!("this request has no file numbered {media}"))
+/// A segment as the tokenizer takes it, unless it is an image.
+pub(crate) fn borrowed(segment: &Segment) -> Option<sconce_models::Segment<'_>> {
+    match segment {
+        Segment::Markup(text) => Some(sconce_models::Segment::Markup(text)),
+        Segment::Text(text) => Some(sconce_models::Segment::Text(text)),
+        Segment::Tokens(ids) => Some(sconce_models::Segment::Tokens(ids)),
+        Segment::Media(_) => None,
+    }
 }
 
 /// The bytes of text and the ready-made tokens in a prompt.
@@ -146,13 +162,9 @@ fn measure(prompt: &[Segment]) -> (usize, usize) {
 }
 
 fn encode(tokenizer: &Tokenizer, prompt: &[Segment]) -> Result<Vec<u32>, Error> {
-    let segments = prompt.iter().map(|segment| match segment {
-        Segment::Markup(text) => Ok(sconce_models::Segment::Markup(text)),
-        Segment::Text(text) => Ok(sconce_models::Segment::Text(text)),
-        Segment::Tokens(ids) => Ok(sconce_models::Segment::Tokens(ids)),
-        Segment::Media(media) => Err(unknown_media(*media)),
-    });
-    let segments = segments.collect::<Result<Vec<_>, _>>()?;
+    let segments = prompt.iter().map(borrowed).collect::<Option<Vec<_>>>();
+    let segments =
+        segments.ok_or_else(|| Error::invalid("an image cannot be used here; send text"))?;
     tokenizer
         .encode(&segments)
         .map_err(|error| Error::invalid(error.to_string()))

@@ -8,6 +8,7 @@ use parking_lot::Mutex;
 use sconce_engine::Owner;
 
 use crate::account::Reservation;
+use crate::images::Attachments;
 use crate::{Account, Models, PluginSet, Sandbox, Tenancy, Usage, Watcher};
 
 /// An API plugin could otherwise flood the log by calling a sampler that traps.
@@ -27,6 +28,7 @@ pub struct Scope {
     pub(crate) fault_lines: Allowance,
     pub(crate) formatted_bytes: Allowance,
     pub(crate) work: Mutex<Work>,
+    pub(crate) attachments: Attachments,
 }
 
 /// What the request's generations have done.
@@ -57,6 +59,7 @@ impl Scope {
             owner: tenant.owner(),
             request_id: request_id.to_owned(),
             work: Mutex::default(),
+            attachments: Attachments::default(),
             sandbox,
             plugins,
             models,

@@ -63,6 +63,7 @@ impl Scheduler {
         let mut budget = self.batch_tokens;
         for sequence in &mut self.running {
             sequence.scheduled = 0;
+            sequence.tiles.are_due = false;
             if sequence.is_decoding() {
                 sequence.scheduled = 1;
                 budget = self.batch_tokens.div_ceil(4);
@@ -76,6 +77,13 @@ impl Scheduler {
                     {
                         continue;
                     }
+                }
+                // It claims no page meanwhile, so that text which others share does not wait too.
+                if sequence.tiles.unread(sequence.computed).next().is_some() {
+                    sequence.tiles.are_due = true;
+                    continue;
+                }
+                if self.prefix_cache {
                     keys_in_hand.extend(sequence.current_key());
                 }
                 prompts.push(sequence);

@@ -164,5 +164,7 @@ fn draft_chunk(sequence: &Sequence, end: usize, outputs: usize) -> Chunk<'_> {
         prompt_len: sequence.prompt_len,
         pages: &sequence.pages,
         outputs,
+        // It guesses without seeing the images.
+        embeddings: &[],
     }
 }

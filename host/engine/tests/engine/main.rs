@@ -1,6 +1,7 @@
 //! Drives the engine through its public interface.
 
 mod device;
+mod images;
 mod real_model;
 mod tiny;
 

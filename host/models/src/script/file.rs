@@ -5,6 +5,7 @@ use std::time::Duration;
 
 use serde_json::{Map, Value};
 
+use super::images::{IMAGE_MARKER, ScriptedImages};
 use crate::checkpoint::{MAX_CONTEXT_LENGTH, MAX_VOCAB_SIZE};
 use crate::error::{Problem, quoted};
 use crate::fields::Fields;
@@ -25,6 +26,7 @@ pub(super) struct Script {
     /// The tokens that come after the markers.
     pub pieces: Vec<Vec<u8>>,
     pub replies: Vec<Reply>,
+    pub images: Option<ScriptedImages>,
 }
 
 pub(super) struct Reply {
@@ -51,7 +53,7 @@ impl Step {
 
 impl Script {
     pub fn parse(fields: &Fields) -> Result<Self, Problem> {
-        let markers: Vec<String> = fields
+        let mut markers: Vec<String> = fields
             .get("markers")?
             .unwrap_or_else(|| vec!["<|end|>".to_owned()]);
         let distinct: HashSet<&str> = markers.iter().map(String::as_str).collect();
@@ -65,6 +67,13 @@ impl Script {
             return Err(format!(
                 "`step_ms` is {step_ms}, and must be from 0 to {MAX_STEP_MS}"
             ));
+        }
+
+        let step_time = Duration::from_secs_f64(step_ms / 1000.0);
+        let images = fields.get::<Fields>("images")?;
+        let images = images.map(|images| ScriptedImages::parse(&images, step_time));
+        if images.is_some() && !markers.iter().any(|marker| marker == IMAGE_MARKER) {
+            markers.push(IMAGE_MARKER.to_owned());
         }
 
         let mut vocabulary = Vocabulary {
@@ -95,10 +104,11 @@ impl Script {
             context_length: fields.size("context_length", Some(4096), MAX_CONTEXT_LENGTH)?,
             chat_template: fields.get("chat_template")?,
             generation_config: fields.get("generation_config")?.unwrap_or_default(),
-            step_time: Duration::from_secs_f64(step_ms / 1000.0),
+            step_time,
             markers,
             pieces: vocabulary.pieces,
             replies,
+            images: images.transpose()?,
         })
     }
 }

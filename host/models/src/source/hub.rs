@@ -179,7 +179,8 @@ fn download_folder(remote: &Remote<'_>, name: &HubName<'_>) -> Result<Source, Er
     // A model that cannot run is refused before gigabytes of it are downloaded.
     download(&[CONFIG_FILE.to_owned()])?;
     let config_path = folder.join(CONFIG_FILE);
-    DecoderConfig::from_json(&files::read_json(&config_path)?).in_file(&config_path)?;
+    let config = crate::vision::text_config(&files::read_json(&config_path)?);
+    DecoderConfig::from_json(&config.in_file(&config_path)?).in_file(&config_path)?;
 
     let optional = [
         SETTINGS_FILES,

@@ -50,6 +50,7 @@ fn logits(backend: Backend, quantize: Option<Format>) -> Vec<f32> {
                 prompt_len: tokens.len(),
                 pages: &pages[i],
                 outputs,
+                embeddings: &[],
             });
         }
         all.extend(model.forward(&batch).unwrap());

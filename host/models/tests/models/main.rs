@@ -4,6 +4,8 @@ mod damage;
 mod folder;
 mod fused;
 mod gguf;
+mod images;
 mod reference;
 mod script;
 mod support;
+mod vision;

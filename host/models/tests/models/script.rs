@@ -19,6 +19,7 @@ fn logits(loaded: &mut LoadedModel, tokens: &[u32], prompt_len: usize, outputs: 
         prompt_len,
         pages: &[],
         outputs,
+        embeddings: &[],
     };
     loaded.model.forward(&[chunk]).unwrap()
 }

@@ -71,6 +71,7 @@ pub fn logprobs(loaded: &mut LoadedModel, tokens: &[u32], outputs: usize) -> Vec
         prompt_len: tokens.len(),
         pages: &pages,
         outputs,
+        embeddings: &[],
     };
     let logits = loaded.model.forward(&[chunk]).unwrap();
     assert_eq!(logits.len(), outputs * loaded.tokenizer.vocab_size());

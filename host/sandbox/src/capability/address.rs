@@ -58,12 +58,13 @@ impl Resolve for Resolver {
     }
 }
 
-/// The URL's host, if that is an address and not a name.
-pub(super) fn literal(url: &Url) -> Option<IpAddr> {
-    url.host_str()?.trim_matches(['[', ']']).parse().ok()
+/// Whether the URL's host is an address and not a name, and is not on the internet.
+pub(crate) fn is_private_literal(url: &Url) -> bool {
+    let host = url.host_str().unwrap_or_default().trim_matches(['[', ']']);
+    host.parse().is_ok_and(|address| !is_public(address))
 }
 
-pub(super) fn is_public(address: IpAddr) -> bool {
+fn is_public(address: IpAddr) -> bool {
     match address.to_canonical() {
         IpAddr::V4(address) => is_public_v4(address),
         IpAddr::V6(address) => is_public_v6(address),

@@ -7,7 +7,7 @@ use std::str::FromStr;
 use reqwest::Url;
 use serde::{Deserialize, Serialize};
 
-use super::address::{is_public, literal};
+use super::address::is_private_literal;
 use super::denied;
 use crate::{Error, LoadError, Manifest};
 
@@ -152,7 +152,7 @@ fn parse_http(text: &str, private: bool) -> Result<Leave, String> {
     let url = parse_origin(text)?;
     let origin = origin(&url);
     // A literal address never reaches the resolver, which checks the others.
-    if !private && literal(&url).is_some_and(|address| !is_public(address)) {
+    if !private && is_private_literal(&url) {
         return Err(format!(
             "that address is not public; to allow it, write `http-private={origin}`"
         ));
@@ -171,7 +171,7 @@ fn folder_name(name: &str) -> Result<String, String> {
 }
 
 /// A host with no scheme means HTTPS.
-fn parse_origin(text: &str) -> Result<Url, String> {
+pub(crate) fn parse_origin(text: &str) -> Result<Url, String> {
     let scheme = if text.contains("://") { "" } else { "https://" };
     let plain = |byte: u8| byte.is_ascii_alphanumeric() || b"-._:[]".contains(&byte);
     let url = Url::parse(&format!("{scheme}{text}")).ok().filter(|url| {
@@ -185,7 +185,7 @@ fn parse_origin(text: &str) -> Result<Url, String> {
     })
 }
 
-fn origin(url: &Url) -> String {
+pub(crate) fn origin(url: &Url) -> String {
     url.origin().ascii_serialization()
 }
 

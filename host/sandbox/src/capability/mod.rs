@@ -6,8 +6,9 @@ mod grant;
 pub(crate) mod key_value;
 pub(crate) mod outbound;
 
-pub(crate) use grant::Grants;
+pub(crate) use address::is_private_literal;
 pub use grant::{Capability, Grant};
+pub(crate) use grant::{Grants, origin, parse_origin};
 
 use crate::Error;
 

@@ -14,10 +14,10 @@ use tokio::time::Instant;
 
 use super::address::{PrivateAddress, Resolver};
 use super::{denied, over_limit};
-use crate::Error;
 use crate::account::MAX_CONNECTIONS;
 use crate::exchange::{header_list, header_map};
 use crate::instance::Warden;
+use crate::{Error, Scope};
 
 /// The requests that one instance may send.
 const MAX_REQUESTS: usize = 256;
@@ -102,30 +102,42 @@ impl Outgoing {
     }
 
     /// Waits for the reply's headers. `earlier` counts the instance's requests before this one.
-    pub(crate) async fn send(mut self, warden: &Warden, earlier: usize) -> Result<Reply, Error> {
-        let sandbox = &warden.scope.sandbox;
-        let max_bytes = sandbox.limits.fetch_bytes;
+    pub(crate) async fn send(self, warden: &Warden, earlier: usize) -> Result<Reply, Error> {
+        let limits = &warden.scope.sandbox.limits;
+        let max_bytes = limits.fetch_bytes;
         if earlier >= MAX_REQUESTS || self.body.len() > max_bytes {
             return Err(over_limit(format!(
                 "an instance may send {MAX_REQUESTS} requests, of {max_bytes} bytes each"
             )));
         }
-        let connections = warden.scope.account().connections.clone();
+        let asked = self.options.timeout_ms;
+        let asked = asked.and_then(|ms| Duration::try_from_secs_f64(ms / 1000.0).ok());
+        let time = asked.unwrap_or(Duration::MAX).min(limits.fetch_time);
+        let is_granted = |url: &_| warden.plugin.grants.may_be_private(url);
+        self.send_checked(&warden.scope, time, max_bytes, is_granted)
+            .await
+    }
+
+    /// `may_be_private` refuses a URL, or says if its host may have a private address. It is asked
+    /// again at each redirect.
+    pub(crate) async fn send_checked(
+        mut self,
+        scope: &Scope,
+        time: Duration,
+        max_bytes: usize,
+        may_be_private: impl Fn(&Url) -> Result<bool, Error>,
+    ) -> Result<Reply, Error> {
+        let connections = scope.account().connections.clone();
         let place = connections.try_acquire_owned().map_err(|_| {
             Error::overloaded(format!(
                 "this tenant's plugins have their limit of {MAX_CONNECTIONS} outbound requests \
                  open; try again shortly"
             ))
         })?;
-        let asked = self.options.timeout_ms;
-        let asked = asked.and_then(|ms| Duration::try_from_secs_f64(ms / 1000.0).ok());
-        let time = asked
-            .unwrap_or(Duration::MAX)
-            .min(sandbox.limits.fetch_time);
         let deadline = Instant::now() + time;
         for _ in 0..=MAX_REDIRECTS {
-            let allows_private = warden.plugin.grants.may_be_private(&self.url)?;
-            let request = (sandbox.clients.get(allows_private)?)
+            let allows_private = may_be_private(&self.url)?;
+            let request = (scope.sandbox.clients.get(allows_private)?)
                 .request(self.method.clone(), self.url.clone())
                 .headers(self.headers.clone())
                 .body(self.body.clone())

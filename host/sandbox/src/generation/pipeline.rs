@@ -20,6 +20,7 @@ use super::{Batch, Input, SharedTurn, render};
 use crate::account::{HeapSize, MemoryLease};
 use crate::bindings::inference::{Candidate, Event, Score, Summary};
 use crate::bindings::types::Segment;
+use crate::images::Prompt;
 use crate::plugin::Chain;
 use crate::{Error, Scope, ServedModel};
 
@@ -83,7 +84,11 @@ impl Pipeline {
         };
         let is_chat = formatters.is_some();
         model.check_could_fit(&segments)?;
-        let (prompt, _) = model.tokenize(scope.account(), segments).await?;
+        let Prompt {
+            tokens: prompt,
+            images,
+            ..
+        } = Prompt::tokenize(&scope, &model, segments).await?;
         let kept_bytes = size_of_val(&prompt[..]) + tools.heap_size();
         let memory = MemoryLease::of(scope.account(), kept_bytes)?;
         let turn = Turn::new(model.clone(), tools, prompt, options, seal);
@@ -92,12 +97,14 @@ impl Pipeline {
         let (plan, policies) = Policies::begin(&scope, &chain.samplers, &turn).await?;
         let options = turn.settle()?;
         let stops = StopGate::new(options.stop_strings)?;
+        let tiles = images.tiles(&scope, &model, turn.prompt.len()).await?;
         scope.account().throttle.pace_generation().await;
         let sequence = Sequence::submit(
             &scope,
             &model,
             sconce_engine::Request {
                 prompt: turn.prompt.clone(),
+                tiles,
                 max_tokens: options.max_tokens,
                 stop_tokens: options.stop_tokens,
                 plan,

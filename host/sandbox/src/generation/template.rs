@@ -4,8 +4,8 @@ use std::sync::Arc;
 
 use crate::bindings::renderer;
 use crate::bindings::types::{Conversation, Part, Segment};
+use crate::images::check_readable;
 use crate::instance::{Instance, borrow};
-use crate::model::unknown_media;
 use crate::{Error, Guard, Plugin, Scope, ServedModel};
 
 /// Asks each template in turn, until one serves the model.
@@ -21,7 +21,7 @@ pub(crate) async fn render(
         .flat_map(|message| &message.parts)
     {
         if let Part::Media(media) = part {
-            return Err(unknown_media(*media));
+            check_readable(scope, model, *media)?;
         }
     }
     for template in templates {
@@ -32,7 +32,8 @@ pub(crate) async fn render(
             .functions
             .call_render(store, borrow(&handle), conversation);
         if let Some(prompt) = warden.run_fallible(call).await? {
-            check(model, &prompt).map_err(|error| warden.blame(Guard::Contract, &error.message))?;
+            check(scope, model, &prompt)
+                .map_err(|error| warden.blame(Guard::Contract, &error.message))?;
             return Ok(prompt);
         }
     }
@@ -45,12 +46,12 @@ pub(crate) async fn render(
 }
 
 /// What is wrong here is the template's fault, and would look like the client's later.
-fn check(model: &ServedModel, prompt: &[Segment]) -> Result<(), Error> {
+fn check(scope: &Scope, model: &ServedModel, prompt: &[Segment]) -> Result<(), Error> {
     prompt.iter().try_for_each(|segment| match segment {
         Segment::Tokens(tokens) => tokens
             .iter()
             .try_for_each(|&token| model.token_bytes(token).map(drop)),
-        Segment::Media(media) => Err(unknown_media(*media)),
+        Segment::Media(media) => check_readable(scope, model, *media),
         Segment::Markup(_) | Segment::Text(_) => Ok(()),
     })
 }

@@ -7,6 +7,7 @@ use super::{Fallible, check_count};
 use crate::Error;
 use crate::bindings::catalog::{Host, HostModel};
 use crate::bindings::types::{Marker, Segment};
+use crate::images::Prompt;
 use crate::instance::Guest;
 use crate::model::SharedModel;
 
@@ -32,14 +33,12 @@ impl HostModel for Guest {
 
     async fn tokenize(&mut self, model: Model, prompt: Vec<Segment>) -> Fallible<Vec<u32>> {
         let model = self.table.get(&model)?.clone();
-        let account = self.scope().account().clone();
-        Ok(model
-            .tokenize(&account, prompt)
-            .await
-            .map(|(tokens, time)| {
-                self.warden.meter.charge(time);
-                tokens
-            }))
+        let scope = self.scope().clone();
+        let tokenized = Prompt::tokenize(&scope, &model, prompt).await;
+        Ok(tokenized.map(|prompt| {
+            self.warden.meter.charge(prompt.time);
+            prompt.tokens
+        }))
     }
 
     fn detokenize(&mut self, model: Model, tokens: Vec<u32>) -> Fallible<String> {

@@ -11,6 +11,7 @@ use crate::account::{HeapSize, MemoryLease};
 use crate::bindings::inference::{Embedding, Event, Host, HostGeneration, Relevance};
 use crate::bindings::types::{Conversation, Segment};
 use crate::generation::{self, Generation, Input};
+use crate::images;
 use crate::instance::Guest;
 use crate::model::SharedModel;
 use crate::plugin::Pick;
@@ -84,12 +85,16 @@ impl Host for Guest {
         self.generate(model, Input::Prompt(prompt), options).await
     }
 
-    async fn attach(&mut self, _bytes: Vec<u8>) -> Fallible<u32> {
-        Ok(Err(Error::invalid("no model here reads images")))
+    async fn attach(&mut self, bytes: Vec<u8>) -> Fallible<u32> {
+        let scope = self.scope().clone();
+        let attached = images::attach(&scope, bytes).await;
+        self.hand_over(attached)
     }
 
-    async fn attach_url(&mut self, _url: String) -> Fallible<u32> {
-        Ok(Err(Error::invalid("no model here reads images")))
+    async fn attach_url(&mut self, url: String) -> Fallible<u32> {
+        let scope = self.scope().clone();
+        let attached = images::attach_url(&scope, url).await;
+        self.hand_over(attached)
     }
 
     async fn ready(&mut self, generations: Vec<Resource<Generation>>) -> Result<Option<u32>> {

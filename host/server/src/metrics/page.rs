@@ -29,12 +29,13 @@ const OF_THE_SERVER: [Reading<App>; 3] = [
 ];
 
 #[rustfmt::skip]
-const OF_A_MODEL: [Reading<Stats>; 7] = [
+const OF_A_MODEL: [Reading<Stats>; 8] = [
     ("sequences_queued", Gauge, "Sequences that wait for the model.", |stats| stats.queued as f64),
     ("sequences_running", Gauge, "Sequences that the model is computing.", |stats| stats.running as f64),
     ("kv_pages_used", Gauge, "KV pages that running sequences hold.", |stats| stats.pages_used as f64),
     ("kv_pages", Gauge, "KV pages in all.", |stats| stats.pages_total as f64),
     ("preemptions", Counter, "Times that a sequence gave up its pages.", |stats| stats.preemptions as f64),
+    ("image_tiles", Counter, "Tiles of images that went through the tower.", |stats| stats.image_tiles as f64),
     ("drafted_tokens", Counter, "Tokens guessed by speculation.", |stats| stats.drafted_tokens as f64),
     ("accepted_tokens", Counter, "Guesses that were right.", |stats| stats.accepted_tokens as f64),
 ];

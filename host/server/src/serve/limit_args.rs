@@ -2,7 +2,7 @@
 
 use bytesize::ByteSize;
 use humantime::Duration;
-use sconce_sandbox::Limits;
+use sconce_sandbox::{ImageHost, Limits};
 
 use crate::http::{HttpLimits, affordable_connections};
 use crate::model_args::{bytes, positive};
@@ -39,6 +39,33 @@ pub struct LimitArgs {
     /// The size of a response
     #[arg(long, value_name = "SIZE", default_value_t = size(Limits::default().response_bytes))]
     max_response: ByteSize,
+
+    /// The images in one request
+    #[arg(long, value_name = "N", default_value_t = Limits::default().images)]
+    max_images: usize,
+
+    /// The size of an image's file
+    #[arg(long, value_name = "SIZE", default_value_t = size(Limits::default().image_bytes))]
+    max_image_size: ByteSize,
+
+    /// An image's width times its height
+    #[arg(long, value_name = "N", value_parser = clap::value_parser!(u64).range(1..=1 << 30))]
+    #[arg(default_value_t = Limits::default().image_pixels)]
+    max_image_pixels: u64,
+
+    /// Fetch images from this host on the internet, such as `https://cdn.example.com`. Without
+    /// one, only `data:` URLs are taken
+    #[arg(long, value_name = "ORIGIN", value_parser = ImageHost::public)]
+    image_host: Vec<ImageHost>,
+
+    /// As --image-host, for a host that may have a private address
+    #[arg(long, value_name = "ORIGIN", value_parser = ImageHost::private)]
+    private_image_host: Vec<ImageHost>,
+
+    /// How long fetching an image may last
+    #[arg(long, value_name = "TIME", value_parser = time)]
+    #[arg(default_value_t = Limits::default().image_fetch_time.into())]
+    image_fetch_time: Duration,
 
     /// The memory of one plugin instance
     #[arg(long, value_name = "SIZE", default_value_t = size(Limits::default().memory_bytes))]
@@ -137,6 +164,11 @@ impl LimitArgs {
             storage_bytes: bytes(self.plugin_storage),
             fetch_bytes: bytes(self.plugin_fetch_size),
             fetch_time: *self.plugin_fetch_time,
+            images: self.max_images,
+            image_bytes: bytes(self.max_image_size),
+            image_pixels: self.max_image_pixels,
+            image_hosts: [&self.image_host[..], &self.private_image_host].concat(),
+            image_fetch_time: *self.image_fetch_time,
         }
     }
 

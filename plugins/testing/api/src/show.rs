@@ -3,7 +3,9 @@
 use std::sync::atomic::{AtomicU32, Ordering};
 
 use sconce_sdk::inference::{self, Event};
-use sconce_sdk::{Conversation, Delta, Error, Message, Request, Result, Value, context, json};
+use sconce_sdk::{
+    Conversation, Delta, Error, Message, Request, Result, Segment, Value, context, json,
+};
 
 use crate::wasi_bindings::wasi::cli::environment;
 
@@ -15,6 +17,7 @@ pub fn show(what: &str, request: &Request, body: &Value) -> Result<Value> {
         "request" => surroundings(request),
         "prompt" => prompt(body),
         "events" => events(body),
+        "images" => images(body),
         _ => Err(Error::invalid("nothing to show by that name")),
     }
 }
@@ -65,4 +68,34 @@ fn events(body: &Value) -> Result<Value> {
         Ok(())
     })?;
     Ok(events.into())
+}
+
+/// Counts a prompt's tokens, and continues it unless `count_only` is set. Each of its `parts` is
+/// markup, `{"url": URL}`, `{"bytes": [...]}` or `{"media": NUMBER}`.
+fn images(body: &Value) -> Result<Value> {
+    let mut prompt = Vec::new();
+    for part in body["parts"].as_array().into_iter().flatten() {
+        let bytes = part["bytes"].as_array().into_iter().flatten();
+        let bytes = bytes.flat_map(Value::as_u64).map(|byte| byte as u8);
+        prompt.push(
+            match (part.as_str(), part["url"].as_str(), part["media"].as_u64()) {
+                (Some(markup), ..) => Segment::Markup(markup.to_owned()),
+                (_, Some(url), _) => Segment::Media(inference::attach_url(url)?),
+                (.., Some(media)) => Segment::Media(media as u32),
+                _ => Segment::Media(inference::attach(&bytes.collect::<Vec<_>>())?),
+            },
+        );
+    }
+    let model = inference::open(None)?;
+    let mut shown = json!({ "counted": model.tokenize(&prompt)?.len() });
+    if body["count_only"] != true {
+        inference::complete(&model, &prompt, "")?.for_each(|event| {
+            if let Event::Finished(end) = event {
+                shown["prompt"] = end.prompt_tokens.into();
+                shown["cached"] = end.cached_tokens.into();
+            }
+            Ok(())
+        })?;
+    }
+    Ok(shown)
 }
