@@ -14,6 +14,7 @@ from functools import partial
 import chart
 import engine
 import live
+import sampling
 import serving
 import throttle
 from support import ROOT, WORK, Figures
@@ -23,6 +24,9 @@ SECTIONS: dict[str, Callable[[], Figures]] = {
     "perplexity": engine.perplexity,
     "http": serving.http,
     "plugins": serving.plugins,
+    "schema": sampling.schema,
+    "samplers": sampling.samplers,
+    "idle-plugins": sampling.idle_plugins,
     "prefix-cache": serving.prefix_cache,
     "speculation": serving.speculation,
     "footprint": serving.footprint,

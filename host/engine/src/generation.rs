@@ -1,10 +1,13 @@
 //! A request, and the events that answer it.
 
-use std::{sync::mpsc, time::Duration};
+use std::{
+    sync::{Arc, mpsc},
+    time::Duration,
+};
 
 use tokio::sync::mpsc::{UnboundedReceiver, error::TryRecvError};
 
-use crate::{Error, Owner, Pause, Plan, worker::Command};
+use crate::{Error, Grammar, MaskJob, Owner, Pause, Plan, worker::Command};
 
 /// The most alternatives in a [`Score`].
 pub const MAX_TOP_LOGPROBS: usize = 20;
@@ -18,6 +21,11 @@ pub struct Request {
     pub max_tokens: Option<usize>,
     /// Drawing one of these ends the reply.
     pub stop_tokens: Vec<u32>,
+    /// What the reply must match, compiled for this model's tokens. A stop token can then be drawn
+    /// only once the reply is whole.
+    pub grammar: Option<Arc<Grammar>>,
+    /// Whether the reply's first token will lose its leading space, which a grammar must not count.
+    pub strips_leading_space: bool,
     /// How to draw.
     pub plan: Plan,
     /// Score each drawn token, with this many alternatives.
@@ -44,7 +52,7 @@ pub struct Score {
 /// Why a reply ended.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum Finish {
-    /// A stop token was drawn.
+    /// A stop token was drawn, or the grammar allows nothing more.
     End,
     /// `max_tokens` or the context was reached.
     Length,
@@ -70,6 +78,8 @@ pub enum Event {
     },
     /// A policy is due. The sequence waits until the pause is resumed.
     Adjust(Box<Pause>),
+    /// The grammar's masks are due. No token is drawn until the job has run.
+    Mask(Box<MaskJob>),
     /// The reply is whole. This is the last event.
     Finished {
         /// Why it ended.

@@ -2,6 +2,7 @@
 
 use std::panic::{AssertUnwindSafe, catch_unwind};
 
+use candle_core::Device;
 use sconce_kernels::draw::{self, Answers, Op};
 use sconce_models::{Chunk, Model};
 
@@ -31,6 +32,12 @@ impl Runner {
         }
         let on_device = checked == Some(Ok(()));
         Self { model, on_device }
+    }
+
+    /// The device that samples, if one does.
+    pub fn device(&self) -> Option<Device> {
+        let backend = self.model.backend().filter(|_| self.on_device);
+        backend.map(|backend| backend.device().clone())
     }
 
     /// Computes a batch. On a device, `jobs` says what is wanted of each row. However it fails, it

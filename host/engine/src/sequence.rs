@@ -1,6 +1,10 @@
 //! One request's tokens, pages and progress.
 
-use std::{collections::HashSet, sync::mpsc, time::Instant};
+use std::{
+    collections::HashSet,
+    sync::mpsc,
+    time::{Duration, Instant},
+};
 
 use sconce_kernels::draw::Op;
 use sconce_models::{Chunk, PAGE_TOKENS};
@@ -10,6 +14,7 @@ use crate::{
     Error, Event, Finish, Owner, Pause, Request, Score,
     config::Capacity,
     engine::Ticket,
+    grammar::Guide,
     pages::{Pages, PrefixKey},
     sampling::{Progress, Row, Sampler},
     speculation::Guesses,
@@ -45,6 +50,7 @@ pub(crate) struct Sequence {
 
     /// `None` while it is out with a policy.
     sampler: Option<Sampler>,
+    guide: Option<Guide>,
     pub guesses: Guesses,
     logprobs: Option<usize>,
     /// The model's own logits for the token being drawn, if it will be scored.
@@ -69,8 +75,11 @@ impl Sequence {
         ticket: Ticket,
     ) -> Self {
         let prompt_len = request.prompt.len();
+        let strips_space = request.strips_leading_space;
+        let guide = |grammar| Guide::new(grammar, request.stop_tokens.clone(), strips_space);
         Self {
             id,
+            guide: request.grammar.map(guide),
             sampler: Some(Sampler::new(request.plan, request.prompt.clone())),
             tokens: request.prompt,
             drafted: 0,
@@ -106,10 +115,10 @@ impl Sequence {
     /// How many tokens one step could compute.
     pub fn pending(&self) -> usize {
         let left = self.tokens.len() - self.computed;
-        match self.sampler {
-            None => 0,
-            Some(_) if self.scored < self.prompt_len => left.min(SCORED_PER_STEP),
-            Some(_) => left,
+        match self.is_paused() {
+            true => 0,
+            false if self.scored < self.prompt_len => left.min(SCORED_PER_STEP),
+            false => left,
         }
     }
 
@@ -119,17 +128,44 @@ impl Sequence {
     }
 
     pub fn is_paused(&self) -> bool {
+        self.is_with_policy() || self.awaits_masks()
+    }
+
+    pub fn is_with_policy(&self) -> bool {
         self.sampler.is_none()
+    }
+
+    pub fn awaits_masks(&self) -> bool {
+        self.guide.as_ref().is_some_and(Guide::is_waiting)
+    }
+
+    /// Sends out the job for this step's masks, if it will draw under a grammar.
+    pub fn ask_for_masks(&mut self, commands: &mpsc::Sender<Command>) {
+        let (known, guesses) = self.tokens.split_at(self.tokens.len() - self.drafted);
+        let will_draw =
+            self.computed + self.scheduled == self.tokens.len() && known.len() < self.max_len;
+        if let Some(guide) = self.guide.as_mut().filter(|_| will_draw)
+            && let Some(job) = guide.ask(&known[self.prompt_len..], guesses, commands)
+        {
+            self.send(Event::Mask(job));
+        }
+    }
+
+    /// Takes its masks if they come within this time.
+    pub fn collect_masks(&self, patience: Duration) {
+        self.guide.iter().for_each(|guide| guide.collect(patience));
     }
 
     pub fn is_over(&self) -> bool {
         self.ending.is_some() || self.events.is_closed()
     }
 
-    /// How many tokens may be guessed. None while a policy is active, which cannot take one back.
+    /// How many tokens may be guessed. None while a policy is active, which cannot take one back,
+    /// or when the step's masks were made before.
     pub fn room_for_guesses(&self) -> usize {
+        let has_masks = self.guide.as_ref().is_some_and(|guide| !guide.can_ask());
         match &self.sampler {
-            Some(sampler) if self.is_decoding() && !sampler.has_policy() => {
+            Some(sampler) if self.is_decoding() && !sampler.has_policy() && !has_masks => {
                 self.max_len - self.tokens.len() - 1
             }
             _ => 0,
@@ -251,8 +287,15 @@ impl Sequence {
         let scores = unscored.map(|token| Row::score_job(token, self.prompt_logprobs));
         let guesses = &self.tokens[self.tokens.len() - self.drafted..];
         let draws = self.sampler.iter().flat_map(move |sampler| {
-            (0..=guesses.len())
-                .map(move |right| Row::sample_job(sampler, &guesses[..right], self.logprobs))
+            (0..=guesses.len()).map(move |right| {
+                let mask = match self.guide.as_ref().map(|guide| guide.mask(right)) {
+                    None => None,
+                    Some(Ok(Some(mask))) if !allows_nothing(mask) => Some(mask),
+                    // No token will be drawn from this row.
+                    Some(_) => return Vec::new(),
+                };
+                Row::sample_job(sampler, mask, &guesses[..right], self.logprobs)
+            })
         });
         scores.chain(draws).take(self.chunk().outputs)
     }
@@ -267,12 +310,17 @@ impl Sequence {
         let guesses = self.tokens.split_off(self.tokens.len() - self.drafted);
         self.computed += self.scheduled - self.drafted;
         (self.scheduled, self.drafted) = (0, 0);
-        let mut accepted = 0;
+        let (mut accepted, known) = (0, self.tokens.len());
         for row in rows {
             let scoring = self.scored < self.prompt_len;
+            if !scoring && self.awaits_masks() {
+                // It sits out, and this row is computed again when its mask has come.
+                self.computed -= 1;
+                break;
+            }
             match row {
                 Ok(row) if scoring => self.score_prompt(row),
-                Ok(row) => self.draw(row, commands),
+                Ok(row) => self.draw(row, accepted, commands),
                 Err(error) => self.fail(error),
             }
             if scoring && self.ending.is_none() {
@@ -283,6 +331,10 @@ impl Sequence {
             }
             accepted += 1;
             self.computed += 1;
+        }
+        // One that is computed again after losing its pages may have its masks for some steps.
+        if self.tokens.len() > known || self.is_with_policy() {
+            self.guide.iter_mut().for_each(Guide::spend);
         }
         accepted
     }
@@ -295,12 +347,26 @@ impl Sequence {
         self.scored += 1;
     }
 
-    fn draw(&mut self, row: Row, commands: &mpsc::Sender<Command>) {
+    /// Draws the token that follows so many right guesses.
+    fn draw(&mut self, row: Row, right: usize, commands: &mpsc::Sender<Command>) {
+        let mask = match self.guide.as_ref().map(|guide| guide.mask(right)) {
+            Some(Err(error)) => return self.fail(error),
+            Some(Ok(None)) if self.tokens.len() < self.max_len => {
+                return self.fail(Error::model("a token was due with no mask"));
+            }
+            Some(Ok(mask)) => mask,
+            None => None,
+        };
         if self.tokens.len() == self.max_len {
             self.ending = Some(Ok(Finish::Length));
+        } else if mask.is_some_and(allows_nothing) {
+            self.ending = Some(Ok(Finish::End));
         } else if let Some(sampler) = self.sampler.take() {
             let progress;
-            (progress, self.unsampled) = row.sample(sampler, self.logprobs.is_some());
+            (progress, self.unsampled) = match row.sample(sampler, mask, self.logprobs.is_some()) {
+                Ok(sampled) => sampled,
+                Err(error) => return self.fail(error),
+            };
             match progress {
                 Progress::Drawn(sampler, token) => self.accept(sampler, token),
                 Progress::Due(draw) => {
@@ -352,4 +418,8 @@ impl Sequence {
         // If the client has left, the next step notices.
         let _ = self.events.send(event);
     }
+}
+
+fn allows_nothing(mask: &[u32]) -> bool {
+    mask.iter().all(|&bits| bits == 0)
 }

@@ -1,9 +1,12 @@
 //! The engine's thread: listen, schedule, run, post-process.
 
 use std::{
+    cell::LazyCell,
     sync::{Arc, mpsc},
     time::{Duration, Instant},
 };
+
+use candle_core::Device;
 
 use crate::{
     Error, engine::Status, runner::Runner, sampling::Sampler, scheduler::Scheduler,
@@ -13,11 +16,14 @@ use crate::{
 /// How long the next batch waits for policies. A late one sits out a step.
 const POLICY_WAIT: Duration = Duration::from_millis(2);
 
+/// How long a computed batch waits for its grammars' masks. A late one sits out until it comes.
+const MASK_WAIT: Duration = Duration::from_millis(2);
+
 pub(crate) enum Command {
     Submit(Box<Sequence>),
     /// The end of a pause: the sampler with the token that it drew, or nothing if it was dropped.
     Resume(u64, Option<Result<(Sampler, u32), Error>>),
-    /// A client has left.
+    /// A client has left, or masks have come.
     Wake,
     Stop,
 }
@@ -109,11 +115,22 @@ impl Worker {
             stats.prompt_tokens += sequence.scheduled as u64;
         }
         self.speculator.guess(&mut batch, pages);
+        for sequence in &mut batch {
+            sequence.ask_for_masks(&self.commands);
+        }
 
         let chunks: Vec<_> = batch.iter().map(|sequence| sequence.chunk()).collect();
         let outputs: Vec<_> = chunks.iter().map(|chunk| chunk.outputs).collect();
-        let jobs = || batch.iter().flat_map(|sequence| sequence.jobs()).collect();
-        let mut rows = match self.runner.run(&chunks, jobs) {
+        let device = self.runner.device();
+        // A device needs the masks for its jobs, and the host only once it has the logits.
+        let masks = LazyCell::new(|| collect_masks(&batch, device));
+        let jobs = || {
+            LazyCell::force(&masks);
+            batch.iter().flat_map(|sequence| sequence.jobs()).collect()
+        };
+        let computed = self.runner.run(&chunks, jobs);
+        LazyCell::force(&masks);
+        let mut rows = match computed {
             Ok(rows) => rows,
             Err(error) => {
                 tracing::error!(%error, sequences = batch.len(), "a batch failed");
@@ -136,7 +153,7 @@ impl Worker {
             stats.accepted_tokens += accepted as u64;
         }
         self.speculator.keep_up(&mut batch);
-        let paused = batch.iter().filter(|sequence| sequence.is_paused());
+        let paused = batch.iter().filter(|sequence| sequence.is_with_policy());
         let paused = paused.map(|sequence| sequence.id).collect();
         self.scheduler.publish();
         paused
@@ -146,5 +163,20 @@ impl Worker {
         let over = self.scheduler.retire();
         *self.status.stats.lock() = self.scheduler.snapshot();
         over.into_iter().for_each(Sequence::end);
+    }
+}
+
+/// Gives the masks the time that the model takes, and a moment more.
+fn collect_masks(batch: &[&mut Sequence], device: Option<Device>) {
+    batch
+        .iter()
+        .for_each(|one| one.collect_masks(Duration::ZERO));
+    if let Some(device) = device.filter(|_| batch.iter().any(|one| one.awaits_masks())) {
+        // If the device has failed, the launch that follows says so.
+        let _ = device.synchronize();
+    }
+    let deadline = Instant::now() + MASK_WAIT;
+    for sequence in batch.iter().filter(|one| one.awaits_masks()) {
+        sequence.collect_masks(deadline.saturating_duration_since(Instant::now()));
     }
 }

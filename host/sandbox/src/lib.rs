@@ -8,9 +8,11 @@
 mod account;
 mod bindings;
 mod capability;
+mod child;
 mod error;
 mod exchange;
 mod generation;
+mod grammar;
 mod guard;
 mod imports;
 mod instance;
@@ -29,6 +31,7 @@ pub use capability::key_value::{Expected, KeyValue, Space, Stored, Write, Writte
 pub use capability::{Capability, Grant};
 pub use error::LoadError;
 pub use exchange::{Request, ResponseBody, plain_error, refuse, serve};
+pub use grammar::{GRAMMAR_COMMAND, run_grammar_trial};
 pub use guard::Guard;
 pub use limits::Limits;
 pub use model::ServedModel;

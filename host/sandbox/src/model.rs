@@ -9,6 +9,7 @@ use serde_json::{Value, json};
 
 use crate::account::{HeapSize, MemoryLease};
 use crate::bindings::types::Segment;
+use crate::grammar::Grammars;
 use crate::{Account, Error};
 
 /// A longer text is tokenized on another thread, so that it does not hold up other streams.
@@ -27,6 +28,7 @@ pub struct ServedModel {
     pub(crate) info: ModelInfo,
     pub(crate) tokenizer: Arc<Tokenizer>,
     pub(crate) engine: Engine,
+    pub(crate) grammars: Grammars,
     description: Value,
 }
 
@@ -51,6 +53,7 @@ impl ServedModel {
             info,
             tokenizer,
             engine,
+            grammars: Grammars::default(),
             description,
         }
     }

@@ -9,6 +9,7 @@ use wasmtime::{Config, Engine, PoolingAllocationConfig, WasmBacktraceDetails};
 
 use crate::account::Pool;
 use crate::capability::outbound::Clients;
+use crate::grammar::COMPILE_PLACES;
 use crate::instance::Ticker;
 use crate::plugin::{CodeCache, Compilers};
 use crate::{Account, KeyValue, Limits, LoadError};
@@ -35,6 +36,7 @@ pub struct Sandbox {
     pub(crate) ticker: Ticker,
     pub(crate) cache: Option<CodeCache>,
     pub(crate) compilers: Compilers,
+    pub(crate) grammar_compiles: Arc<Semaphore>,
     pub(crate) fail_slots: Semaphore,
     pub(crate) key_value: Arc<dyn KeyValue>,
     pub(crate) clients: Clients,
@@ -45,7 +47,8 @@ pub struct Sandbox {
 
 impl Sandbox {
     /// Compiled code is kept under `cache_dir`, which only this user should be able to write.
-    /// To compile, the sandbox runs this program again: see [`run_compiler`](crate::run_compiler).
+    /// To compile, the sandbox runs this program again: see [`run_compiler`](crate::run_compiler)
+    /// and [`run_grammar_trial`](crate::run_grammar_trial).
     pub fn new(
         limits: Limits,
         cache_dir: Option<&Path>,
@@ -67,6 +70,7 @@ impl Sandbox {
         Ok(Arc::new(Self {
             cache: cache_dir.map(|folder| CodeCache::new(folder, &engine)),
             compilers: Compilers::new(&limits, reservation),
+            grammar_compiles: Arc::new(Semaphore::new(COMPILE_PLACES)),
             fail_slots: Semaphore::new(FAIL_INSTANCES as usize),
             clients: Clients::default(),
             pool: Arc::new(Pool::new(limits.instances as usize)),

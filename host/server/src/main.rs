@@ -69,12 +69,11 @@ enum Command {
 }
 
 fn main() -> ExitCode {
-    // The server runs itself this way to compile a plugin. It is no command for people.
-    if std::env::args_os()
-        .nth(1)
-        .is_some_and(|first| first == sconce_sandbox::COMPILER_COMMAND)
-    {
-        return sconce_sandbox::run_compiler();
+    // The server runs itself this way to compile. These are no commands for people.
+    match std::env::args_os().nth(1).unwrap_or_default().to_str() {
+        Some(sconce_sandbox::COMPILER_COMMAND) => return sconce_sandbox::run_compiler(),
+        Some(sconce_sandbox::GRAMMAR_COMMAND) => return sconce_sandbox::run_grammar_trial(),
+        _ => {}
     }
     match run() {
         Ok(()) => ExitCode::SUCCESS,

@@ -1,7 +1,7 @@
 //! Settings, logs, the clock and entropy. `std` has none of these in WebAssembly.
 
 use crate::bindings::api::sconce::plugin::context as host;
-use crate::{Fields, Result, json};
+use crate::{Fields, Result, Turn, json};
 
 pub use host::{Level, log, now_ms, random, request_id, tenant};
 
@@ -10,6 +10,13 @@ pub fn config<T>(read: impl FnOnce(&Fields) -> Result<T>) -> Result<T> {
     json::object(&host::config())
         .and_then(|config| read(&Fields::new(&config)))
         .map_err(|error| crate::Error::internal(format!("bad plugin setting: {}", error.message)))
+}
+
+/// Has `read` take this plugin's settings and then the turn's options, so that a setting is the
+/// default for the option of the same name.
+pub fn config_then_options(turn: &Turn, mut read: impl FnMut(&Fields) -> Result<()>) -> Result<()> {
+    config(&mut read)?;
+    read(&Fields::new(&json::object(&turn.options())?))
 }
 
 /// `prefix` and 128 random bits in hexadecimal.

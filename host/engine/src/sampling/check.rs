@@ -35,13 +35,14 @@ pub(crate) fn check_device(device: &Device, vocab_size: usize) -> Result<(), Str
 
 struct Case {
     logits: Vec<f32>,
+    mask: Option<Vec<u32>>,
     plan: Plan,
     prompt: Vec<u32>,
     /// What the penalties take for the reply so far.
     reply: Vec<u32>,
 }
 
-/// Every stage, every call of a policy, and a row that must fail alone.
+/// A mask, every stage, every call of a policy, and a row that must fail alone.
 fn cases(vocab_size: usize) -> Vec<Case> {
     let token = |index: u64| (split_mix(index) % vocab_size as u64) as u32;
     let bias = Stage::Bias(vec![(token(1), 3.0), (token(2), f32::NEG_INFINITY)]);
@@ -66,6 +67,7 @@ fn cases(vocab_size: usize) -> Vec<Case> {
         let logit = |at| (split_mix(seed << 32 | at) % 200) as f32 / 8.0 - 15.0;
         Case {
             logits: (0..vocab_size as u64).map(logit).collect(),
+            mask: None,
             plan: Plan {
                 stages,
                 seed: Some(seed),
@@ -76,6 +78,8 @@ fn cases(vocab_size: usize) -> Vec<Case> {
     };
     let mut cases: Vec<_> = (0..).zip(plans).map(case).collect();
     cases[0].logits[vocab_size / 2] = f32::NAN;
+    let words = 0..vocab_size.div_ceil(32) as u64;
+    cases[2].mask = Some(words.map(|index| split_mix(index) as u32).collect());
     cases
 }
 
@@ -84,7 +88,8 @@ fn compare(device: &Device, cases: &[Case]) -> Result<(), String> {
     let samplers: Vec<_> = cases.iter().map(Case::sampler).collect();
     let jobs: Vec<_> = samplers
         .iter()
-        .map(|sampler| Row::sample_job(sampler, &[], Some(ALTERNATIVES)))
+        .zip(cases.iter().map(|case| case.mask.as_deref()))
+        .map(|(sampler, mask)| Row::sample_job(sampler, mask, &[], Some(ALTERNATIVES)))
         .collect();
     let logits: Vec<_> = cases.iter().map(|case| case.logits.clone()).collect();
     let answers = Tensor::new(logits, device)
@@ -129,7 +134,7 @@ impl Case {
 
     fn observe(&self, row: Result<Row, Error>) -> Seen {
         let mut seen = Vec::new();
-        let (mut progress, own) = row?.sample(self.sampler(), true);
+        let (mut progress, own) = row?.sample(self.sampler(), self.mask.as_deref(), true)?;
         let token = loop {
             let mut draw = match progress {
                 Progress::Drawn(_, token) => break token,
@@ -142,6 +147,7 @@ impl Case {
             seen.extend(top);
             seen.extend((0..).zip(logits.to_vec()));
             let outcomes = [
+                logits.min_p(0.01),
                 logits.keep(&[]),
                 logits.keep(&tokens),
                 logits.bias(&removals),

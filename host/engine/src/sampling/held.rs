@@ -2,7 +2,11 @@
 
 use sconce_kernels::draw::{Answers, HeldRow, Op};
 
-use super::{Logits, logits::nothing_remains, plan::check_biases};
+use super::{
+    Logits,
+    logits::nothing_remains,
+    plan::{check_biases, check_ratio},
+};
 use crate::{Error, error::check_tokens};
 
 /// One position's logits, after the stages before a policy. At least one token remains.
@@ -51,6 +55,15 @@ impl HeldLogits {
     pub fn keep(&mut self, tokens: &[u32]) -> Result<(), Error> {
         self.check(|vocab_size| check_tokens(tokens, vocab_size))?;
         self.ask(Op::Keep(tokens), unless_refused, |host| host.keep(tokens))
+    }
+
+    /// Keeps the tokens that are at least `ratio` times as probable as the likeliest.
+    pub fn min_p(&mut self, ratio: f32) -> Result<(), Error> {
+        check_ratio(ratio)?;
+        if ratio > 0.0 {
+            self.ask(Op::MinP(ratio), drop, |host| host.min_p(ratio));
+        }
+        Ok(())
     }
 
     /// Logits on the host check their arguments themselves.
@@ -114,10 +127,10 @@ mod tests {
         plan.push(Stage::Policy(0), 3).unwrap();
         let sampler = Sampler::new(plan, vec![0]);
         let logits = Tensor::new(&[[1.0f32, 3.0, 2.0]], &Device::Cpu).unwrap();
-        let job = Row::sample_job(&sampler, &[], None);
+        let job = Row::sample_job(&sampler, None, &[], None);
         let answers = draw::run(&logits, &[job]);
         let row = Row::on_device(answers.unwrap().remove(0)).unwrap();
-        let (Progress::Due(mut draw), _) = row.sample(sampler, false) else {
+        let Ok((Progress::Due(mut draw), _)) = row.sample(sampler, None, false) else {
             panic!("no pause")
         };
         assert_eq!(draw.logits.top(1), [(1, 3.0)]);

@@ -124,6 +124,32 @@ impl Logits {
         Ok(())
     }
 
+    /// Removes the tokens whose bits are not set. It comes before any stage, and fails if the model
+    /// itself has ruled out the rest.
+    pub(super) fn mask(&mut self, mask: &[u32]) -> Result<(), Error> {
+        let has = |bits: u32, at: usize| bits >> at & 1 == 1;
+        let count: usize = mask.iter().map(|bits| bits.count_ones() as usize).sum();
+        if count < self.vocab_size / 4 {
+            let mut kept = Vec::with_capacity(count);
+            let runs = self.values.chunks(32).zip(mask).enumerate();
+            for (index, (run, &bits)) in runs.filter(|(_, (_, bits))| **bits != 0) {
+                let allowed = run.iter().enumerate().filter(|&(at, _)| has(bits, at));
+                kept.extend(allowed.map(|(at, &logit)| ((32 * index + at) as u32, logit)));
+            }
+            self.narrow_to(kept);
+        } else {
+            let runs = self.values.chunks_mut(32).zip(mask);
+            for (run, &bits) in runs.filter(|(_, bits)| **bits != u32::MAX) {
+                let others = run.iter_mut().enumerate().filter(|&(at, _)| !has(bits, at));
+                others.for_each(|(_, logit)| *logit = REMOVED);
+            }
+        }
+        match softmax::largest(&self.values) {
+            REMOVED => Err(not_finite()),
+            _ => Ok(()),
+        }
+    }
+
     /// Changes a token's logit, unless it was removed.
     pub(super) fn change(&mut self, token: u32, change: impl Fn(f32) -> f32) {
         if let Some(at) = self

@@ -102,9 +102,7 @@ impl Plan {
             }
             Stage::TopK(count) => require(count > 0, "a top-k of 1 or more", 0.0)?,
             Stage::TopP(mass) => require((0.0..=1.0).contains(&mass), "a top-p from 0 to 1", mass)?,
-            Stage::MinP(ratio) => {
-                require((0.0..=1.0).contains(&ratio), "a min-p from 0 to 1", ratio)?
-            }
+            Stage::MinP(ratio) => check_ratio(ratio)?,
             Stage::Policy(_) => {}
         }
         self.stages.push(stage);
@@ -114,6 +112,15 @@ impl Plan {
     /// Fixes the randomness. Without a seed, each generation gets a random one.
     pub fn set_seed(&mut self, seed: u64) {
         self.seed = Some(seed);
+    }
+}
+
+pub(super) fn check_ratio(ratio: f32) -> Result<(), Error> {
+    match ratio {
+        0.0..=1.0 => Ok(()),
+        _ => Err(Error::Invalid(format!(
+            "expected a min-p from 0 to 1, found {ratio}"
+        ))),
     }
 }
 

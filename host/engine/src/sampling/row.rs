@@ -38,6 +38,7 @@ impl Row {
     /// The job for the token that follows if `guesses` are drawn first.
     pub fn sample_job<'a>(
         sampler: &'a Sampler,
+        mask: Option<&'a [u32]>,
         guesses: &[u32],
         logprobs: Option<usize>,
     ) -> Vec<Op<'a>> {
@@ -46,22 +47,32 @@ impl Row {
             ops.extend([Op::LogSumExp, Op::Top(alternatives)]);
             ops.extend(sampler.has_policy().then_some(Op::HoldOriginal));
         }
+        if let Some(mask) = mask {
+            ops.extend([Op::Mask(mask), Op::Check]);
+        }
         ops.extend(sampler.ops_from(0, guesses));
         ops
     }
 
-    /// Runs the plan. If the token is to be `scored`, also returns the row to score it with.
-    pub fn sample(self, sampler: Sampler, scored: bool) -> (Progress, Option<Self>) {
-        match self {
-            Self::Host(logits) => {
+    /// Runs the plan on the tokens in the mask. If the token is to be `scored`, also returns the
+    /// row to score it with.
+    pub fn sample(
+        self,
+        sampler: Sampler,
+        mask: Option<&[u32]>,
+        scored: bool,
+    ) -> Result<(Progress, Option<Self>), Error> {
+        Ok(match self {
+            Self::Host(mut logits) => {
                 let own = scored.then(|| Self::Host(logits.clone()));
+                mask.map_or(Ok(()), |mask| logits.mask(mask))?;
                 (sampler.sample(logits), own)
             }
             Self::Device(mut answers) => {
                 let progress = sampler.conclude(0, answers.token, answers.held.take());
                 (progress, scored.then_some(Self::Device(answers)))
             }
-        }
+        })
     }
 
     /// The job for scoring a token that is known already.

@@ -3,7 +3,7 @@
 mod admission;
 mod queues;
 
-use std::collections::HashSet;
+use std::{collections::HashSet, time::Duration};
 
 use self::queues::Queues;
 use crate::{EngineConfig, Stats, pages::Pages, sequence::Sequence};
@@ -63,6 +63,7 @@ impl Scheduler {
         let mut budget = self.batch_tokens;
         for sequence in &mut self.running {
             sequence.scheduled = 0;
+            sequence.collect_masks(Duration::ZERO);
             if sequence.is_decoding() {
                 sequence.scheduled = 1;
                 budget = self.batch_tokens.div_ceil(4);

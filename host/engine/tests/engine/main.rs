@@ -11,6 +11,7 @@ mod on_host {
     const ON_DEVICE: bool = false;
 
     mod fairness;
+    mod grammars;
     mod policies;
     mod prefix_cache;
     mod scheduling;
@@ -28,6 +29,7 @@ mod on_device {
     const ON_DEVICE: bool = true;
 
     mod fairness;
+    mod grammars;
     mod policies;
     mod prefix_cache;
     mod scheduling;
@@ -58,6 +60,7 @@ fn read(mut generation: Generation) -> (Reply, usize) {
                 tokens.push(token);
                 scores.extend(score);
             }
+            Event::Mask(job) => _ = job.run(),
             Event::Adjust(_) => panic!("no policy was asked for"),
             Event::Finished {
                 reason,

@@ -27,6 +27,9 @@ pub enum Op<'a> {
     Bias(&'a [(u32, f32)]),
     /// Removes every other token.
     Keep(&'a [u32]),
+    /// Removes the tokens whose bits are not set, 32 to a word from the lowest bit up. It may leave
+    /// none, which an [`Op::Check`] then finds.
+    Mask(&'a [u32]),
     /// Divides the positive logits of some tokens, and multiplies their negative ones.
     Repetition {
         /// Distinct tokens, each with a count that is not used.

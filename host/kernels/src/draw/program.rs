@@ -24,6 +24,7 @@ enum Code {
     TopK,
     TopP,
     MinP,
+    Mask,
 }
 
 pub(super) struct Program {
@@ -89,6 +90,10 @@ impl Program {
                 (Code::Bias, u32::try_from(biases.len())?, words)
             }
             Op::Keep(tokens) => (Code::Keep, 0, self.mask(tokens.iter().copied())?),
+            Op::Mask(mask) if mask.len() < self.vocab_size.div_ceil(32) => {
+                bail!("expected a mask for {} tokens", self.vocab_size)
+            }
+            Op::Mask(mask) => (Code::Mask, 0, mask.to_vec()),
             Op::Repetition { ref counts, factor } => {
                 let pairs = counts.iter().map(|&(token, _)| (token, factor));
                 (Code::Repetition, 0, self.pairs(pairs)?)

@@ -46,6 +46,11 @@ impl MemoryLease {
         Ok(())
     }
 
+    /// Grows to this size, unless it is larger already.
+    pub(crate) fn grow_to(&self, bytes: usize) -> Result<(), TenantMemoryFull> {
+        self.grow(bytes.saturating_sub(self.bytes.load(Relaxed)))
+    }
+
     /// Moves all that it holds into a new lease.
     pub(crate) fn take(&mut self) -> Self {
         let empty = Self::new(&self.account);

@@ -9,6 +9,7 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, AtomicUsize, Ordering::Relaxed};
 use std::time::Duration;
 
+use sconce_engine::MaskJob;
 use tokio::sync::Semaphore;
 
 pub(crate) use memory::{MemoryLease, TenantMemoryFull};
@@ -25,6 +26,9 @@ const FAIL_INSTANCES: usize = 4;
 /// Outbound requests that one tenant's plugins may have open.
 pub(crate) const MAX_CONNECTIONS: usize = 64;
 
+/// How many of one tenant's masks are made at once.
+const MASK_THREADS: usize = 4;
+
 /// One tenant's share of the sandbox. It lasts as long as the tenant does.
 pub struct Account {
     pub(crate) throttle: Throttle,
@@ -32,10 +36,13 @@ pub struct Account {
     pub(crate) pending_tokens: AtomicU64,
     pub(crate) fail_slots: Semaphore,
     pub(crate) connections: Arc<Semaphore>,
-    /// These three go one at a time, so that a tenant has one place in each shared queue.
+    /// These go one at a time, so that a tenant has one place in each shared queue.
     pub(crate) compiles: Semaphore,
+    pub(crate) grammar_compiles: Arc<Semaphore>,
     pub(crate) storage_calls: Arc<Semaphore>,
     blocking_calls: Arc<Semaphore>,
+    /// Apart from those, since every step of a reply waits for a mask.
+    mask_threads: Arc<Semaphore>,
     pool: Arc<Pool>,
     slots: AtomicUsize,
     memory_bytes: AtomicUsize,
@@ -62,6 +69,8 @@ impl Account {
             fail_slots: Semaphore::new(FAIL_INSTANCES),
             connections: Arc::new(Semaphore::new(MAX_CONNECTIONS)),
             compiles: Semaphore::new(1),
+            grammar_compiles: Arc::new(Semaphore::new(1)),
+            mask_threads: Arc::new(Semaphore::new(MASK_THREADS)),
             storage_calls: Arc::new(Semaphore::new(1)),
             blocking_calls: Arc::new(Semaphore::new(1)),
             pool,
@@ -87,7 +96,21 @@ impl Account {
         self: &Arc<Self>,
         work: impl FnOnce() -> T + Send + 'static,
     ) -> Result<(T, Duration), Error> {
-        let place = self.blocking_calls.clone().acquire_owned().await;
+        self.offload_among(&self.blocking_calls, work).await
+    }
+
+    /// Runs the job on another thread, and returns what it does.
+    pub(crate) async fn make_masks(self: &Arc<Self>, job: Box<MaskJob>) -> Result<usize, Error> {
+        let made = self.offload_among(&self.mask_threads, move || job.run());
+        Ok(made.await?.0)
+    }
+
+    async fn offload_among<T: Send + 'static>(
+        self: &Arc<Self>,
+        places: &Arc<Semaphore>,
+        work: impl FnOnce() -> T + Send + 'static,
+    ) -> Result<(T, Duration), Error> {
+        let place = places.clone().acquire_owned().await;
         self.throttle.pay_off().await;
         let account = self.clone();
         let done = tokio::task::spawn_blocking(move || {

@@ -147,7 +147,7 @@ impl Throttle {
     }
 
     /// Charges for what `work` computes on this thread.
-    pub(super) fn measure<T>(&self, work: impl FnOnce() -> T) -> (T, Duration) {
+    pub(crate) fn measure<T>(&self, work: impl FnOnce() -> T) -> (T, Duration) {
         let began = thread_time();
         let output = work();
         let time = thread_time().saturating_sub(began);

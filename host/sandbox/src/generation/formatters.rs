@@ -23,7 +23,7 @@ impl Filters {
         shared: &SharedTurn,
     ) -> Result<Self, Error> {
         let mut filters = Vec::new();
-        for formatter in formatters.iter().rev() {
+        for formatter in formatters.iter().rev().filter(|one| shared.concerns(one)) {
             let mut instance = Instance::<filters::Guest>::start(scope, formatter).await?;
             let turn = instance.keep(shared.clone())?;
             let call = instance

@@ -1,11 +1,12 @@
 //! A generation's options, and those of them that the host reads.
 
-use sconce_engine::MAX_TOP_LOGPROBS;
+use sconce_engine::{Constraint, MAX_TOP_LOGPROBS};
 use serde::Deserialize;
 use serde_json::{Map, Value};
 
 use super::seal::Seal;
 use crate::account::MemoryLease;
+use crate::grammar::{CONSTRAINT_OPTION, read_constraint};
 use crate::plugin::{PICK_OPTION, Pick};
 use crate::{Error, ServedModel};
 
@@ -31,6 +32,7 @@ pub(super) struct HostOptions {
     pub(super) stop_strings: Vec<String>,
     /// With the model's own, unless they are to be ignored.
     pub(super) stop_tokens: Vec<u32>,
+    pub(super) constraint: Option<Constraint>,
     pub(super) logprobs: Option<usize>,
     pub(super) prompt_logprobs: Option<usize>,
 }
@@ -65,6 +67,10 @@ impl Options {
     pub(super) fn check(&self, seal: &Seal) -> Result<(), Error> {
         let mut values = self.values.iter();
         values.try_for_each(|(key, value)| seal.check_option(key, value))
+    }
+
+    pub(super) fn has(&self, key: &str) -> bool {
+        self.values.get(key).is_some_and(|value| !value.is_null())
     }
 
     pub(super) fn to_json(&self) -> String {
@@ -109,7 +115,9 @@ impl Options {
         let stop_strings = self.read("stop", "a list of strings", |value| list(value, string))?;
         let alternatives = |value: &Value| count(value).filter(|&top| top <= MAX_TOP_LOGPROBS);
         let expected = format!("a whole number from 0 to {MAX_TOP_LOGPROBS}");
+        let kinds = "an object with one of `json_schema`, `regex` (a string) and `lark` (a string)";
         Ok(HostOptions {
+            constraint: self.read(CONSTRAINT_OPTION, kinds, read_constraint)?,
             max_tokens: self.read("max_tokens", "a whole number, 0 or more", count)?,
             stop_strings: stop_strings.unwrap_or_default(),
             stop_tokens,

@@ -21,7 +21,7 @@ use crate::account::{HeapSize, MemoryLease};
 use crate::bindings::inference::{Candidate, Event, Score, Summary};
 use crate::bindings::types::Segment;
 use crate::plugin::Chain;
-use crate::{Error, Scope, ServedModel};
+use crate::{Error, Scope, ServedModel, grammar};
 
 /// The most events to gather before the API plugin, and other requests, get a turn.
 const MAX_BATCH_STEPS: usize = 256;
@@ -39,6 +39,7 @@ pub(super) struct Pipeline {
     scope: Arc<Scope>,
     turn: SharedTurn,
     sequence: Sequence,
+    grammar_memory: MemoryLease,
     policies: Policies,
     speller: Speller,
     filters: Filters,
@@ -92,6 +93,12 @@ impl Pipeline {
         let (plan, policies) = Policies::begin(&scope, &chain.samplers, &turn).await?;
         let options = turn.settle()?;
         let stops = StopGate::new(options.stop_strings)?;
+        let grammar = match options.constraint {
+            Some(constraint) => Some(grammar::compile(&scope, &model, constraint).await?),
+            None => None,
+        };
+        // A reply is a text of its own, but a completion goes on from its prompt.
+        let strips_leading_space = is_chat && model.tokenizer.strips_leading_space();
         scope.account().throttle.pace_generation().await;
         let sequence = Sequence::submit(
             &scope,
@@ -100,6 +107,8 @@ impl Pipeline {
                 prompt: turn.prompt.clone(),
                 max_tokens: options.max_tokens,
                 stop_tokens: options.stop_tokens,
+                grammar,
+                strips_leading_space,
                 plan,
                 logprobs: options.logprobs,
                 prompt_logprobs: options.prompt_logprobs,
@@ -107,8 +116,8 @@ impl Pipeline {
             },
         )?;
         Ok(Self {
-            // A reply is a text of its own, but a completion goes on from its prompt.
-            speller: Speller::new(is_chat && model.tokenizer.strips_leading_space()),
+            speller: Speller::new(strips_leading_space),
+            grammar_memory: MemoryLease::new(scope.account()),
             events_memory: MemoryLease::new(scope.account()),
             scope,
             turn,
@@ -152,8 +161,11 @@ impl Pipeline {
             }
             let ready = self.sequence.try_next()?;
             steps += 1;
-            // A policy may take its time, and the tokens before it should not wait for that.
-            let may_wait = matches!(ready, None | Some(EngineEvent::Adjust(_)));
+            // A policy or a mask takes time, and the tokens before it should not wait for that.
+            let may_wait = matches!(
+                ready,
+                None | Some(EngineEvent::Adjust(_) | EngineEvent::Mask(_))
+            );
             if (may_wait || steps == MAX_BATCH_STEPS) && !self.events.is_empty() {
                 send(Ok(self.take_events()));
             }
@@ -183,6 +195,10 @@ impl Pipeline {
             }
             EngineEvent::PromptScore(score) => self.push_score(score)?,
             EngineEvent::Adjust(pause) => self.policies.adjust(&self.turn, pause).await?,
+            EngineEvent::Mask(job) => {
+                let bytes = self.scope.account().make_masks(job).await?;
+                self.grammar_memory.grow_to(bytes)?;
+            }
             EngineEvent::Token { token, score } => {
                 self.progress
                     .first_token_at

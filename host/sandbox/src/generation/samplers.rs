@@ -25,6 +25,8 @@ pub struct PlanDraft {
     /// The id that this sampler's policy will have, if it returns one.
     policy: usize,
     has_step: bool,
+    /// The policies that come after every stage.
+    last_policies: Vec<usize>,
     /// The kinds of the stages that the tenant's own samplers have added.
     own_stages: Vec<Discriminant<Stage>>,
 }
@@ -45,14 +47,18 @@ impl PlanDraft {
         Ok(())
     }
 
-    pub(crate) fn step_by_step(&mut self) -> Result<(), Error> {
+    pub(crate) fn step_by_step(&mut self, is_last: bool) -> Result<(), Error> {
         if self.has_step {
             return Err(Error::invalid(
                 "a sampler may call `step-by-step` only once",
             ));
         }
-        self.plan
-            .push(Stage::Policy(self.policy), self.vocab_size)?;
+        if is_last {
+            self.last_policies.push(self.policy);
+        } else {
+            self.plan
+                .push(Stage::Policy(self.policy), self.vocab_size)?;
+        }
         self.has_step = true;
         Ok(())
     }
@@ -84,9 +90,10 @@ impl Policies {
             vocab_size: shared.model.tokenizer.vocab_size(),
             policy: 0,
             has_step: false,
+            last_policies: Vec::new(),
             own_stages: Vec::new(),
         };
-        for sampler in samplers {
+        for sampler in samplers.iter().filter(|one| shared.concerns(one)) {
             (draft.policy, draft.has_step) = (policies.len(), false);
             let mut instance = Instance::<policies::Guest>::start(scope, sampler).await?;
             let (turn, plan) = (instance.keep(shared.clone())?, instance.keep(draft)?);
@@ -104,7 +111,7 @@ impl Policies {
                         allowed.inspect_err(|error| instance.warden.hand_over(error))?;
                     }
                     if !draft.has_step {
-                        draft.step_by_step()?;
+                        draft.step_by_step(false)?;
                     }
                     policies.push(Policy {
                         instance,
@@ -118,6 +125,9 @@ impl Policies {
                 }
                 None => {}
             }
+        }
+        for policy in draft.last_policies {
+            draft.plan.push(Stage::Policy(policy), draft.vocab_size)?;
         }
         Ok((draft.plan, Self(policies)))
     }

@@ -6,7 +6,7 @@ use parking_lot::Mutex;
 
 use super::options::{HostOptions, Options};
 use super::seal::Seal;
-use crate::{Error, Guard, ServedModel};
+use crate::{Error, Guard, Plugin, ServedModel};
 
 const MAX_REASON_BYTES: usize = 256;
 
@@ -49,6 +49,12 @@ impl Turn {
 
     pub(crate) fn options(&self) -> String {
         self.settings.lock().options.to_json()
+    }
+
+    /// Whether a sampler or a formatter is to be asked to begin.
+    pub(super) fn concerns(&self, plugin: &Plugin) -> bool {
+        let is_set = |key: &String| self.settings.lock().options.has(key);
+        !plugin.is_dormant() || plugin.manifest().only_with.iter().any(is_set)
     }
 
     /// A tenant's own plugin may set no more than a client may, where a plugin is required.

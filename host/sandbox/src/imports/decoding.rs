@@ -105,7 +105,11 @@ impl HostPlan for Guest {
     }
 
     fn step_by_step(&mut self, plan: Plan) -> Fallible<()> {
-        Ok(self.table.get_mut(&plan)?.step_by_step())
+        Ok(self.table.get_mut(&plan)?.step_by_step(false))
+    }
+
+    fn step_by_step_last(&mut self, plan: Plan) -> Fallible<()> {
+        Ok(self.table.get_mut(&plan)?.step_by_step(true))
     }
 
     fn seed(&mut self, plan: Plan, value: u64) -> Result<()> {
@@ -152,6 +156,11 @@ impl HostLogits for Guest {
         let logits = self.table.get_mut(&logits)?.logits();
         let outcome = check_count(&tokens).and_then(|()| Ok(logits.keep(&tokens)?));
         self.checked(outcome)
+    }
+
+    fn min_p(&mut self, logits: Logits, ratio: f32) -> Fallible<()> {
+        let outcome = self.table.get_mut(&logits)?.logits().min_p(ratio);
+        self.checked(outcome.map_err(Error::from))
     }
 
     fn random(&mut self, logits: Logits) -> Result<f64> {

@@ -29,10 +29,12 @@ pub(crate) struct Chain {
 }
 
 impl Chain {
-    /// The most slots that a generation takes at once. A template is gone before the rest begin.
+    /// The most slots that a generation takes at once, unless its options wake more plugins. A
+    /// template is gone before the rest begin.
     pub(super) fn slots(&self) -> usize {
         let slots = |plugin: &Arc<Plugin>| plugin.slots();
-        let together = self.samplers.iter().chain(&self.formatters).map(slots);
+        let together = self.samplers.iter().chain(&self.formatters);
+        let together = together.filter(|plugin| !plugin.is_dormant()).map(slots);
         (self.templates.iter().map(slots)).fold(together.sum(), usize::max)
     }
 }
@@ -53,13 +55,16 @@ impl PluginSet {
         }
         let choose = |kind, bound, picked| {
             let required = required.iter().copied();
-            let chooser = Chooser {
+            let mut chooser = Chooser {
                 set: self,
                 kind,
                 bound,
                 allowed: &binding.allowed,
                 required: required.filter(|one| one.manifest().kind == kind).collect(),
             };
+            if kind == Kind::Sampler {
+                chooser.require_those_switched_on();
+            }
             chooser.choose(picked)
         };
         let [template, picked] =
@@ -86,11 +91,22 @@ struct Chooser<'a> {
 }
 
 impl<'a> Chooser<'a> {
+    /// What the operator's settings switch on, such as a watermark, is not the client's to drop.
+    fn require_those_switched_on(&mut self) {
+        let bound = self.as_bound(&self.operators()).into_iter();
+        let required = self.required.iter().copied();
+        self.required = distinct(required.chain(bound.filter(|one| one.is_switched_on)));
+    }
+
     fn choose(&self, picked: Option<&[String]>) -> Result<Vec<Arc<Plugin>>, Error> {
-        let chosen = match picked {
+        let mut chosen = match picked {
             Some(names) => self.picked(names)?,
             None => self.as_bound(&self.usable()),
         };
+        if picked.is_some() && self.kind == Kind::Sampler {
+            // Nor may it move one behind a stage that leaves a single token.
+            chosen.retain(|one| !(one.is_switched_on && has(&self.required, one.name())));
+        }
         let chosen = match self.kind {
             _ if self.required.is_empty() => chosen,
             Kind::Template => self.required.clone(),

@@ -11,7 +11,7 @@ const MAX_MANIFEST_BYTES: usize = 1 << 20;
 const MAX_NAME_BYTES: usize = 64;
 const MAX_DESCRIPTION_BYTES: usize = 1024;
 
-/// The most routes or capabilities, and the length of each route.
+/// The most entries in a list, and the length of each route.
 const MAX_ENTRIES: usize = 256;
 const MAX_ROUTE_BYTES: usize = 512;
 
@@ -70,6 +70,10 @@ pub struct Manifest {
     /// Plugins of one kind run by rising order, then by name.
     #[serde(default)]
     pub order: f64,
+    /// A sampler or a formatter that lists keys here is asked to begin only if one of them is among
+    /// the generation's options or its own settings.
+    #[serde(default)]
+    pub only_with: Vec<String>,
     /// The defaults of its settings.
     #[serde(default)]
     pub config: Map<String, Value>,
@@ -118,9 +122,14 @@ impl Manifest {
                 "`description` is over {MAX_DESCRIPTION_BYTES} bytes"
             ));
         }
-        if self.routes.len().max(self.capabilities.len()) > MAX_ENTRIES {
+        let lists = [
+            self.routes.len(),
+            self.capabilities.len(),
+            self.only_with.len(),
+        ];
+        if lists.iter().any(|&entries| entries > MAX_ENTRIES) {
             return Err(format!(
-                "`routes` and `capabilities` may have {MAX_ENTRIES} entries each"
+                "`routes`, `capabilities` and `only_with` may have {MAX_ENTRIES} entries each"
             ));
         }
         let too_long = |route: &String| {

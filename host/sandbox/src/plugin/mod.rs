@@ -49,6 +49,8 @@ pub struct Plugin {
     compiled: Arc<Compiled>,
     /// What `context.config` returns.
     pub(crate) config: String,
+    /// Whether its settings have one of the keys in its manifest's `only_with`.
+    is_switched_on: bool,
     pub(crate) grants: Grants,
     owner: Option<String>,
     mount: String,
@@ -64,7 +66,9 @@ impl Plugin {
         }
         let mut config = manifest.config.clone();
         config.extend(setup.settings);
+        let is_set = |key: &String| config.get(key).is_some_and(|value| !value.is_null());
         Ok(Arc::new(Self {
+            is_switched_on: manifest.only_with.iter().any(is_set),
             compiled: compiled.clone(),
             config: Value::Object(config).to_string(),
             grants,
@@ -101,6 +105,11 @@ impl Plugin {
     /// Whether it is a tenant's own, which the operator has not vouched for.
     pub(crate) fn is_own(&self) -> bool {
         self.owner.is_some()
+    }
+
+    /// Whether only a generation's options can give it work.
+    pub(crate) fn is_dormant(&self) -> bool {
+        !self.is_switched_on && !self.manifest().only_with.is_empty()
     }
 
     /// How many of the pool's slots an instance takes.

@@ -2,7 +2,7 @@
 
 mod settings;
 
-use sconce_sdk::{Fields, Plan, Result, Sampler, Turn, context, json};
+use sconce_sdk::{Plan, Result, Sampler, Turn, context, json};
 
 use settings::{Settings, Stage};
 
@@ -12,8 +12,7 @@ impl Sampler for Standard {
     fn begin(turn: &Turn, plan: &Plan) -> Result<Option<Self>> {
         let mut settings = Settings::default();
         settings.read_publisher(&json::object(&turn.model().describe())?);
-        context::config(|config| settings.read(config))?;
-        settings.read(&Fields::new(&json::object(&turn.options())?))?;
+        context::config_then_options(turn, |layer| settings.read(layer))?;
 
         if let Some(seed) = settings.seed {
             plan.seed(seed);

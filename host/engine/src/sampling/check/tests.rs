@@ -56,8 +56,15 @@ fn random_case(rng: &mut StdRng, vocab_size: usize) -> Case {
     if rng.random_bool(0.05) {
         logits[rng.random_range(0..vocab_size)] = pick(rng, &[f32::NAN, -f32::NAN, f32::INFINITY]);
     }
+    let density = pick(rng, &[0.02, 0.5, 0.999]);
+    let word = |rng: &mut StdRng| {
+        (0..32).fold(0, |bits, _| bits << 1 | u32::from(rng.random_bool(density)))
+    };
     Case {
         logits,
+        mask: rng
+            .random_bool(0.3)
+            .then(|| (0..vocab_size.div_ceil(32)).map(|_| word(rng)).collect()),
         plan: Plan {
             stages: (0..rng.random_range(0..6))
                 .map(|_| stage(rng, vocab_size))
@@ -132,7 +139,12 @@ fn the_ends_of_the_random_range_draw_tokens_that_remain() {
 #[test]
 fn a_job_cannot_reach_outside_its_row_or_change_the_model_s_logits() {
     let logits = Tensor::new(&[[1.0f32, 2.0]], &Device::Cpu).unwrap();
-    for op in [Op::Get(&[2]), Op::Keep(&[2]), Op::Bias(&[(2, 0.0)])] {
+    for op in [
+        Op::Get(&[2]),
+        Op::Keep(&[2]),
+        Op::Mask(&[]),
+        Op::Bias(&[(2, 0.0)]),
+    ] {
         assert!(draw::run(&logits, &[vec![op]]).is_err());
     }
     assert!(draw::run(&logits, &[vec![], vec![]]).is_err());

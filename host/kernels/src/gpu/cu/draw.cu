@@ -6,7 +6,7 @@
 // As `Code` in draw/program.rs.
 enum Code {
     END, CHECK, LOG_SUM_EXP, TOP, GET, LIKELIEST, DRAW, HOLD,
-    BIAS, KEEP, REPETITION, FREQUENCY, SCALE, TOP_K, TOP_P, MIN_P
+    BIAS, KEEP, REPETITION, FREQUENCY, SCALE, TOP_K, TOP_P, MIN_P, MASK
 };
 
 constexpr u32 MAX_THREADS = 1024, GROUP = 32;
@@ -209,6 +209,12 @@ struct Row {
         });
     }
 
+    DEVICE void keep(const u32* mask) {
+        map([=](u32 token, float logit) {
+            return mask[token / 32] >> token % 32 & 1 ? logit : removed();
+        });
+    }
+
     // Writes how many of the `count` likeliest tokens remain, then each with its logit, in no order.
     DEVICE void top(u32 count, u32* out) {
         u64 last = cutoff_after(count);
@@ -294,12 +300,12 @@ KERNEL(1024) draw_tokens(const float* logits, float* work, const u32* program, u
         case KEEP: {
             bool allowed = row.any_in(words);
             answer(allowed);
-            if (allowed)
-                row.map([=](u32 token, float logit) {
-                    return words[token / 32] >> token % 32 & 1 ? logit : removed();
-                });
+            if (allowed) row.keep(words);
             break;
         }
+        case MASK:
+            row.keep(words);
+            break;
         case REPETITION:
             row.scatter(words, length / 2, [](float logit, float factor) {
                 return bounded(logit > 0.0f ? logit / factor : logit * factor);

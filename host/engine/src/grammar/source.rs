@@ -1,0 +1,106 @@
+//! What a reply must look like, and why that may be refused.
+
+use std::{
+    collections::HashSet,
+    time::{Duration, Instant},
+};
+
+use llguidance::{TokenParser, api::TopLevelGrammar, regex_to_lark};
+use serde::{Deserialize, Serialize};
+use serde_json::Value;
+
+use super::{Vocabulary, in_one_line, lark, schema};
+use crate::Error;
+
+/// How long to search a refused schema for the part at fault.
+const SEARCH_TIME: Duration = Duration::from_secs(1);
+
+/// The whole reply must match it.
+#[derive(Debug, Clone, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Constraint {
+    /// A JSON schema.
+    JsonSchema(Value),
+    /// A regular expression, in which `\d` and `\w` are ASCII.
+    Regex(String),
+    /// A grammar in llguidance's Lark.
+    Lark(String),
+}
+
+impl Constraint {
+    /// Compiles it and keeps nothing. An [outline](Vocabulary::outline) will do.
+    pub fn check(&self, vocabulary: &Vocabulary) -> Result<(), Error> {
+        self.parser(vocabulary).map(drop)
+    }
+
+    pub(super) fn parser(&self, vocabulary: &Vocabulary) -> Result<TokenParser, Error> {
+        let refusal = |what, cause: String| format!("the {what} cannot be used: {cause}");
+        let parser = match self {
+            Self::JsonSchema(given) => schema_parser(schema::prepare(given), vocabulary),
+            Self::Regex(regex) => {
+                let grammar = match regex.as_str() {
+                    "" => r#"start: """#.to_owned(),
+                    regex => format!("start: /{}/", regex_to_lark(regex, "dw")),
+                };
+                compile(TopLevelGrammar::from_lark(grammar), vocabulary).map_err(|cause| {
+                    // The place is in the grammar above, which the client never saw.
+                    let placed = cause.strip_prefix("at ").and_then(|at| at.split_once(": "));
+                    refusal("regex", placed.map_or(&*cause, |(_, rest)| rest).to_owned())
+                })
+            }
+            Self::Lark(given) => {
+                let prepared = lark::prepare(given, &vocabulary.markers);
+                let (grammar, schemas) =
+                    prepared.map_err(|cause| Error::Invalid(refusal("grammar", cause)))?;
+                compile(TopLevelGrammar::from_lark(grammar), vocabulary).map_err(|cause| {
+                    let mut alone = schemas.into_iter();
+                    let at_fault = alone.find_map(|one| schema_parser(one, vocabulary).err());
+                    at_fault.unwrap_or_else(|| refusal("grammar", cause))
+                })
+            }
+        };
+        parser.map_err(Error::Invalid)
+    }
+}
+
+fn compile(grammar: TopLevelGrammar, vocabulary: &Vocabulary) -> Result<TokenParser, String> {
+    let parser = vocabulary.factory.create_parser(grammar);
+    parser.map_err(|error| in_one_line(&error.root_cause().to_string()))
+}
+
+fn schema_parser(root: Value, vocabulary: &Vocabulary) -> Result<TokenParser, String> {
+    let attempt = |schema| compile(TopLevelGrammar::from_json_schema(schema), vocabulary);
+    attempt(root.clone()).map_err(|cause| {
+        let place = innermost(&root, |part| {
+            attempt(part).is_err_and(|other| other == cause)
+        });
+        let cause = match cause.strip_prefix("Unimplemented keys: ") {
+            Some(keywords) => format!("these keywords are not supported: {keywords}"),
+            None if cause.starts_with("oneOf") => {
+                "a value might match several branches of `oneOf`; use `anyOf`".to_owned()
+            }
+            None => cause,
+        };
+        format!("the schema cannot be used at `#{place}`: {cause}")
+    })
+}
+
+/// The JSON pointer of the innermost part that `fails` by itself. llguidance does not say where.
+fn innermost(root: &Value, fails: impl Fn(Value) -> bool) -> String {
+    let began = Instant::now();
+    let (mut place, mut seen) = (String::new(), HashSet::from([String::new()]));
+    while let Some(current) = root.pointer(&place) {
+        let parts = schema::parts(current).into_iter();
+        let target = current["$ref"].as_str().and_then(|to| to.strip_prefix('#'));
+        let inner = (parts.map(|part| format!("{place}{part}")))
+            .chain(target.map(str::to_owned))
+            .take_while(|_| began.elapsed() < SEARCH_TIME)
+            .filter(|inner| seen.insert(inner.clone()))
+            .find(|inner| schema::part_alone(root, inner).is_some_and(&fails));
+        match inner {
+            Some(inner) => place = inner,
+            None => break,
+        }
+    }
+    place
+}
