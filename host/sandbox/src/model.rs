@@ -9,6 +9,7 @@ use serde_json::{Value, json};
 
 use crate::account::{HeapSize, MemoryLease};
 use crate::bindings::types::Segment;
+use crate::grammar::Grammars;
 use crate::images::TileCache;
 use crate::{Account, Error};
 
@@ -28,6 +29,7 @@ pub struct ServedModel {
     pub(crate) info: ModelInfo,
     pub(crate) tokenizer: Arc<Tokenizer>,
     pub(crate) engine: Engine,
+    pub(crate) grammars: Grammars,
     pub(crate) tiles: TileCache,
     description: Value,
 }
@@ -55,6 +57,7 @@ impl ServedModel {
             info,
             tokenizer,
             engine,
+            grammars: Grammars::default(),
             tiles: TileCache::default(),
             description,
         }
