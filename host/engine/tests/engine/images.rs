@@ -8,7 +8,7 @@ use crate::*;
 
 const FIXTURES: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/../../tests/fixtures");
 /// Files of one size, whose prompts have the same tokens.
-const ALIKE: [&str; 3] = ["flag-alpha.png", "flag-cmyk.jpg", "flag-lossy.webp"];
+const ALIKE: [&str; 3] = ["flag-alpha.png", "flag-lossy.webp", "flag-rotated.jpg"];
 const TILES_EACH: u64 = 7;
 
 fn load(backend: Backend) -> LoadedModel {
@@ -87,7 +87,7 @@ fn a_crowd_that_is_paused_and_guessed_for_gets_the_replies_that_each_gets_alone(
     let loaded = on_cpu();
     let requests = || {
         [&ALIKE[..1], &ALIKE[1..2], &[], &ALIKE[..1], &ALIKE[1..]]
-            .map(|names| about(&loaded, names, 70))
+            .map(|names| about(&loaded, names, 130))
     };
     let alone = Engine::start(on_cpu().model, plain()).unwrap();
     let expected = requests().map(|request| reply(&alone, &request));
@@ -95,13 +95,13 @@ fn a_crowd_that_is_paused_and_guessed_for_gets_the_replies_that_each_gets_alone(
     let model = on_cpu().model;
     let config = EngineConfig {
         batch_tokens: 21,
-        kv_bytes: Some(2 * 13 * model.page_bytes()),
+        kv_bytes: Some(2 * 15 * model.page_bytes()),
         ..EngineConfig::default()
     };
     let engine = Engine::start_with_draft(model, Some(on_cpu().model), config).unwrap();
     let found = replies_together(&engine, &requests());
     for (found, expected) in found.iter().zip(&expected) {
-        assert_eq!(found.ending, Ok((Finish::Length, 70)));
+        assert_eq!(found.ending, Ok((Finish::Length, 130)));
         if sconce_kernels::Level::available().len() > 1 {
             assert_eq!(found, expected);
         }

@@ -1,4 +1,4 @@
-//! Resizing, to the very bytes that Pillow gives, since that is what the models were trained on.
+//! Resizing, to the very bytes that Pillow 11 gives, as the models were trained on.
 //!
 //! Rows are resized and then columns, each in fixed point and rounded to bytes. When shrinking,
 //! the filter widens, so that every source pixel counts.
