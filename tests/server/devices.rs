@@ -30,7 +30,7 @@ fn each_load_says_which_device_it_took_and_why() {
     assert_eq!(
         json!(Vec::from_iter(said)),
         json!([
-            ["script", "cpu", "the model is scripted"],
+            ["script", "cpu", "the model runs nowhere else"],
             ["tiny-llama", "cpu", NO_GPU],
         ])
     );

@@ -12,11 +12,12 @@ use std::{
 };
 
 use parking_lot::Mutex;
-use sconce_models::{Model, PAGE_TOKENS};
+use sconce_models::{Input, Model, PAGE_TOKENS};
 
 use crate::{
-    EngineConfig, Error, Generation, MAX_TOP_LOGPROBS, Owner, Request,
+    Encoding, EngineConfig, Error, Generation, MAX_TOP_LOGPROBS, Owner, Request,
     config::Capacity,
+    encoding::{Job, Jobs},
     error::check_tokens,
     runner::Runner,
     scheduler::Scheduler,
@@ -94,6 +95,7 @@ impl Drop for Ticket {
 pub struct Engine {
     config: EngineConfig,
     vocab_size: usize,
+    window: Option<usize>,
     page_bytes: usize,
     capacity: Capacity,
     commands: mpsc::Sender<Command>,
@@ -112,9 +114,22 @@ impl Engine {
     pub fn start_with_draft(
         mut model: Box<dyn Model>,
         mut draft: Option<Box<dyn Model>>,
-        config: EngineConfig,
+        mut config: EngineConfig,
     ) -> Result<Self, Error> {
-        let vocab_size = model.vocab_size();
+        let (vocab_size, window) = (model.vocab_size(), model.window());
+        if model.has_own_state() {
+            (config.prefix_cache, config.prompt_lookup) = (false, false);
+        }
+        if draft
+            .as_ref()
+            .is_some_and(|draft| draft.has_own_state() || model.has_own_state())
+        {
+            return Err(Error::Config(
+                "a model with state of its own, such as an ONNX graph, can neither have a draft \
+                 model nor be one: leave the draft out"
+                    .into(),
+            ));
+        }
         if let Some(found) = draft
             .as_ref()
             .map(|draft| draft.vocab_size())
@@ -142,6 +157,7 @@ impl Engine {
             runner: Runner::new(model),
             scheduler: Scheduler::new(&config, capacity.pages),
             speculator: Speculator::new(config.prompt_lookup, draft.map(Runner::new)),
+            jobs: Jobs::new(&config),
             inbox,
             commands: commands.clone(),
             status: Arc::clone(&status),
@@ -152,6 +168,7 @@ impl Engine {
         Ok(Self {
             config,
             vocab_size,
+            window,
             page_bytes,
             capacity,
             commands,
@@ -166,10 +183,7 @@ impl Engine {
     pub fn submit(&self, request: Request) -> Result<Generation, Error> {
         let capacity = self.capacity_for(&request.owner);
         self.check(&request, capacity.context_length)?;
-        let limit = self.config.max_queued;
-        let most = self.config.max_running.saturating_add(limit);
-        let ticket = Ticket::take(&self.status, &request.owner.name, most)
-            .ok_or(Error::QueueFull { limit })?;
+        let ticket = self.ticket_for(&request.owner)?;
         let (sender, events) = tokio::sync::mpsc::unbounded_channel();
         let id = self.next_id.fetch_add(1, Ordering::Relaxed);
         let sequence = Sequence::new(id, request, capacity, sender, ticket);
@@ -181,6 +195,31 @@ impl Engine {
             commands: self.commands.clone(),
             ended: false,
         })
+    }
+
+    /// Queues inputs to embed or rank as one request, or refuses them at once.
+    pub fn encode(&self, inputs: Vec<Input>, owner: Owner) -> Result<Encoding, Error> {
+        let most = self.capacity.context_length;
+        let fits = |input: &Input| {
+            (1..=most).contains(&input.tokens.len()) && input.types.len() == input.tokens.len()
+        };
+        if inputs.is_empty() || !inputs.iter().all(fits) {
+            return Err(Error::Invalid(format!(
+                "expected one or more inputs, each of 1 to {most} tokens with their types"
+            )));
+        }
+        let tokens = inputs.iter().flat_map(|input| &input.tokens);
+        check_tokens(tokens, self.vocab_size)?;
+        let ticket = self.ticket_for(&owner)?;
+        let (job, encoding) = Job::new(inputs, owner, ticket);
+        let sent = self.commands.send(Command::Encode(job));
+        sent.map(|()| encoding).map_err(|_| Error::Stopped)
+    }
+
+    fn ticket_for(&self, owner: &Owner) -> Result<Ticket, Error> {
+        let limit = self.config.max_queued;
+        let most = self.config.max_running.saturating_add(limit);
+        Ticket::take(&self.status, &owner.name, most).ok_or(Error::QueueFull { limit })
     }
 
     /// What is open to one owner.
@@ -207,6 +246,14 @@ impl Engine {
                 prompt_tokens,
                 context_length,
             });
+        }
+        if let Some(window) = self.window.filter(|&window| prompt_tokens > window)
+            && request.prompt_logprobs.is_some()
+        {
+            return Err(Error::Invalid(format!(
+                "this model scores a prompt of at most its window of {window} tokens, and the \
+                 prompt has {prompt_tokens}"
+            )));
         }
         if let Some(count) = request
             .logprobs

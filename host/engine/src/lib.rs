@@ -2,9 +2,11 @@
 //! speculation and sampling. It deals in tokens, and knows nothing of WebAssembly or HTTP.
 //!
 //! [`Engine::submit`] takes a [`Request`] and returns a [`Generation`], a stream of [`Event`]s.
+//! [`Engine::encode`] does the like for inputs to embed or rank.
 //! What a request produces does not depend on the other requests, the cache or speculation.
 
 mod config;
+mod encoding;
 mod engine;
 mod error;
 mod generation;
@@ -20,6 +22,7 @@ mod text;
 mod worker;
 
 pub use config::{EngineConfig, free_memory};
+pub use encoding::{Encoded, Encoding};
 pub use engine::{Engine, Stats};
 pub use error::Error;
 pub use generation::{Event, Finish, Generation, MAX_TOP_LOGPROBS, Request, Score};

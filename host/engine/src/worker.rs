@@ -9,8 +9,14 @@ use std::{
 use candle_core::Device;
 
 use crate::{
-    Error, engine::Status, runner::Runner, sampling::Sampler, scheduler::Scheduler,
-    sequence::Sequence, speculation::Speculator,
+    Error,
+    encoding::{Job, Jobs},
+    engine::Status,
+    runner::Runner,
+    sampling::Sampler,
+    scheduler::Scheduler,
+    sequence::Sequence,
+    speculation::Speculator,
 };
 
 /// How long the next batch waits for policies. A late one sits out a step.
@@ -21,6 +27,7 @@ const MASK_WAIT: Duration = Duration::from_millis(2);
 
 pub(crate) enum Command {
     Submit(Box<Sequence>),
+    Encode(Job),
     /// The end of a pause: the sampler with the token that it drew, or nothing if it was dropped.
     Resume(u64, Option<Result<(Sampler, u32), Error>>),
     /// A client has left, or masks have come.
@@ -32,6 +39,7 @@ pub(crate) struct Worker {
     pub runner: Runner,
     pub scheduler: Scheduler,
     pub speculator: Speculator,
+    pub jobs: Jobs,
     pub inbox: mpsc::Receiver<Command>,
     pub commands: mpsc::Sender<Command>,
     pub status: Arc<Status>,
@@ -44,6 +52,7 @@ impl Worker {
         while self.listen(idle, &mut paused) {
             self.retire();
             idle = !self.scheduler.schedule();
+            self.drop_old_states();
             *self.status.stats.lock() = self.scheduler.snapshot();
             if !idle {
                 *self.status.step_began.lock() = Some(Instant::now());
@@ -51,7 +60,26 @@ impl Worker {
                 *self.status.step_began.lock() = None;
                 self.retire();
             }
+            idle &= !self.encode();
         }
+    }
+
+    /// Runs a batch of inputs to embed or rank. False if there are none.
+    fn encode(&mut self) -> bool {
+        let Some(batch) = self.jobs.next_batch() else {
+            return false;
+        };
+        self.status.stats.lock().running += batch.requests;
+        *self.status.step_began.lock() = Some(Instant::now());
+        let outputs = batch.compute(&mut *self.runner.model);
+        *self.status.step_began.lock() = None;
+        if let Err(error) = &outputs {
+            tracing::error!(%error, requests = batch.requests, "a batch failed");
+        }
+        self.scheduler.stats.prompt_tokens += batch.tokens as u64;
+        *self.status.stats.lock() = self.scheduler.snapshot();
+        batch.deliver(outputs);
+        true
     }
 
     /// Takes the commands that have come. Sleeps until there is one if `idle`, and waits a moment
@@ -70,6 +98,7 @@ impl Worker {
             };
             match command {
                 Some(Command::Submit(sequence)) => self.scheduler.add(*sequence),
+                Some(Command::Encode(job)) => self.jobs.add(job),
                 Some(Command::Resume(id, drawn)) => {
                     paused.retain(|&other| other != id);
                     self.resume(id, drawn);
@@ -157,6 +186,15 @@ impl Worker {
         let paused = paused.map(|sequence| sequence.id).collect();
         self.scheduler.publish();
         paused
+    }
+
+    /// Frees what the model keeps for sequences that have ended or given up their pages.
+    fn drop_old_states(&mut self) {
+        if self.runner.model.has_own_state() {
+            let running = self.scheduler.running.iter();
+            let first_pages = running.filter_map(|sequence| sequence.pages.first().copied());
+            self.runner.model.retain(&first_pages.collect::<Vec<_>>());
+        }
     }
 
     fn retire(&mut self) {

@@ -24,7 +24,7 @@ pub enum Error {
     /// The weights do not fit the memory that is left for them.
     #[error(
         "cannot load {name}: its weights take {} MiB, and {} MiB of the memory budget are left; \
-         quantize it, unload another model or raise the budget",
+         {advice}, unload another model or raise the budget",
         bytes.div_ceil(1 << 20),
         limit >> 20
     )]
@@ -35,6 +35,8 @@ pub enum Error {
         bytes: usize,
         /// What is left.
         limit: usize,
+        /// What would fit.
+        advice: String,
     },
     /// A token id is not in the vocabulary.
     #[error("token id {token} is out of range: the vocabulary has {vocab_size} tokens")]

@@ -80,3 +80,11 @@ pub(crate) fn stays_inside(name: &str) -> bool {
         && !name.contains(char::is_control)
         && Path::new(name).components().all(is_plain)
 }
+
+/// Makes `link` lead to `target`, which may be given from the link's folder.
+pub(crate) fn link(target: &Path, link: &Path) -> std::io::Result<()> {
+    #[cfg(unix)]
+    return std::os::unix::fs::symlink(target, link);
+    #[cfg(not(unix))]
+    std::fs::hard_link(link.with_file_name("").join(target), link)
+}

@@ -8,8 +8,8 @@ use serde_json::{Map, Value};
 
 use crate::error::{Error, InFile, Problem};
 use crate::fields::Fields;
-use crate::files;
 use crate::tokenizer::{self, Tokenizer};
+use crate::{Task, files};
 
 /// The name of the template that is used unless another is asked for.
 pub(crate) const DEFAULT_TEMPLATE: &str = "default";
@@ -42,6 +42,10 @@ pub struct ModelInfo {
     pub parameters: u64,
     /// About how much memory the weights take.
     pub bytes: usize,
+    /// What it can be asked to do. Never empty.
+    pub tasks: Vec<Task>,
+    /// The length of its vectors, if it embeds.
+    pub embedding_length: Option<usize>,
     /// The text of `bos_token`, `eos_token` and the like.
     pub special_tokens: BTreeMap<String, String>,
     /// The ids that the model's tokenizer puts before a plain text.

@@ -1,18 +1,36 @@
 //! From a model's name to a model that can run.
 
+mod tokenizer_source;
+
 use std::path::PathBuf;
 use std::sync::Arc;
 use std::{panic, thread};
 
 use sconce_kernels::{Backend, Format, Heads, KvCache};
 
+pub(crate) use tokenizer_source::TokenizerSource;
+
+use crate::bert::{self, BertConfig, BertFiles};
 use crate::checkpoint::{Checkpoint, DecoderConfig};
 use crate::decoder::Decoder;
-use crate::error::InFile;
-use crate::gguf::{Gguf, Metadata};
+use crate::error::Problem;
+use crate::fields::Fields;
+use crate::gguf::Gguf;
 use crate::info::ChatSettings;
+use crate::onnx::{self, OnnxFiles};
 use crate::source::{self, Source};
-use crate::{Error, Model, ModelInfo, Tokenizer, script};
+use crate::{Error, Model, ModelInfo, Task, Tokenizer, files, fit, script};
+
+/// What a model's own files may leave unsaid.
+#[derive(Debug, Clone, Default)]
+pub struct OpenOptions {
+    /// A hub id, folder or file with the tokenizer to use in place of the model's own.
+    pub tokenizer: Option<String>,
+    /// How many of the last tokens an ONNX graph with no past reads.
+    pub window: Option<usize>,
+    /// The context of an ONNX graph whose files set no limit to it.
+    pub context_length: Option<usize>,
+}
 
 /// How to load a model.
 #[derive(Clone)]
@@ -59,11 +77,8 @@ pub struct ModelFiles {
 enum Contents {
     Script(PathBuf),
     Decoder(DecoderConfig, Checkpoint, TokenizerSource),
-}
-
-enum TokenizerSource {
-    Folder(PathBuf),
-    Gguf(PathBuf, Box<Metadata>),
+    Bert(Box<BertFiles>),
+    Onnx(OnnxFiles, TokenizerSource),
 }
 
 /// [`ModelFiles::open`] and then [`ModelFiles::load`].
@@ -71,18 +86,44 @@ pub fn load(spec: &str, options: &LoadOptions) -> Result<LoadedModel, Error> {
     ModelFiles::open(spec)?.load(options)
 }
 
+impl Contents {
+    fn of_folder(folder: PathBuf, named: Option<PathBuf>) -> Result<Self, Error> {
+        let fields: Fields = files::read_json(&folder.join("config.json"))?;
+        if bert::is_bert(&fields) {
+            return Ok(Self::Bert(Box::new(BertFiles::open(
+                &folder, &fields, named,
+            )?)));
+        }
+        let (config, checkpoint) = Checkpoint::from_folder(&folder)?;
+        let tokenizer = TokenizerSource::Folder(folder).unless(named)?;
+        Ok(Self::Decoder(config, checkpoint, tokenizer))
+    }
+}
+
 impl ModelFiles {
-    /// Opens a hub id (`owner/name`, or `owner/name:Q4_K_M` for GGUF), a folder, a `.gguf` file or
-    /// `script:FILE`.
+    /// Opens a hub id (`owner/name`, or `owner/name:Q4_K_M` for GGUF), a folder, a `.gguf` or
+    /// `.onnx` file, or `script:FILE`.
     ///
     /// This blocks, so call it outside any async runtime. A download shows its progress on stderr.
     pub fn open(spec: &str) -> Result<Self, Error> {
-        let (name, source) = source::find(spec)?;
+        Self::open_with(spec, &OpenOptions::default())
+    }
+
+    /// As [`ModelFiles::open`], for a model whose files do not say everything.
+    pub fn open_with(spec: &str, options: &OpenOptions) -> Result<Self, Error> {
+        // The tokenizer comes first, so that nobody waits for the weights to learn of a typo.
+        let named = options
+            .tokenizer
+            .as_deref()
+            .map(source::find_tokenizer)
+            .transpose()?;
+        let (name, source) = source::find(spec, named.is_none())?;
         let contents = match source {
             Source::Script(path) => Contents::Script(path),
-            Source::Folder(folder) => {
-                let (config, checkpoint) = Checkpoint::from_folder(&folder)?;
-                Contents::Decoder(config, checkpoint, TokenizerSource::Folder(folder))
+            Source::Folder(folder) => Contents::of_folder(folder, named)?,
+            Source::Onnx(path) => {
+                let tokenizer = TokenizerSource::Folder(onnx::settings_folder(&path));
+                Contents::Onnx(OnnxFiles::open(&path, options)?, tokenizer.unless(named)?)
             }
             Source::Gguf(path) => {
                 let Gguf {
@@ -92,7 +133,7 @@ impl ModelFiles {
                 } = Gguf::open(&path)?;
                 let (config, checkpoint) = Checkpoint::from_gguf(&path, &metadata, tensors)?;
                 let tokenizer = TokenizerSource::Gguf(path, Box::new(metadata));
-                Contents::Decoder(config, checkpoint, tokenizer)
+                Contents::Decoder(config, checkpoint, tokenizer.unless(named)?)
             }
         };
         Ok(Self { name, contents })
@@ -103,10 +144,13 @@ impl ModelFiles {
         &self.name
     }
 
-    /// What a load with these options would take. A scripted model uses no device, and has none.
+    /// What a load with these options would take. A scripted model and an ONNX graph use no GPU,
+    /// and have none.
     pub fn footprint(&self, options: &LoadOptions) -> Option<Footprint> {
-        let Contents::Decoder(config, checkpoint, _) = &self.contents else {
-            return None;
+        let (config, checkpoint) = match &self.contents {
+            Contents::Decoder(config, checkpoint, _) => (config, checkpoint),
+            Contents::Bert(files) => return Some(files.footprint(options)),
+            Contents::Script(_) | Contents::Onnx(..) => return None,
         };
         let heads = Heads {
             query: config.heads,
@@ -126,6 +170,8 @@ impl ModelFiles {
     pub fn load(self, options: &LoadOptions) -> Result<LoadedModel, Error> {
         match self.contents {
             Contents::Script(path) => script::load(self.name, &path),
+            Contents::Bert(files) => files.load(self.name, options),
+            Contents::Onnx(files, tokenizer) => files.load(self.name, tokenizer, options),
             Contents::Decoder(config, checkpoint, tokenizer) => {
                 let vocab_size = config.vocab_size;
                 let read_tokenizer = move || tokenizer.read(vocab_size);
@@ -135,21 +181,12 @@ impl ModelFiles {
     }
 }
 
-impl TokenizerSource {
-    fn read(self, vocab_size: usize) -> Result<(Tokenizer, ChatSettings), Error> {
-        match self {
-            Self::Folder(folder) => {
-                let tokenizer = Tokenizer::from_folder(&folder, vocab_size)?;
-                let chat = ChatSettings::from_folder(&folder, &tokenizer)?;
-                Ok((tokenizer, chat))
-            }
-            Self::Gguf(path, metadata) => {
-                let tokenizer = Tokenizer::from_gguf(&metadata, vocab_size).in_file(&path)?;
-                let chat = ChatSettings::from_gguf(&metadata.fields, &tokenizer).in_file(&path)?;
-                Ok((tokenizer, chat))
-            }
-        }
+/// Refuses a `config.json` that no weights could make loadable.
+pub(crate) fn check_config(fields: &Fields) -> Result<(), Problem> {
+    if bert::is_bert(fields) {
+        return BertConfig::from_json(fields).map(drop);
     }
+    DecoderConfig::from_json(fields).map(drop)
 }
 
 /// Reads the weights on this thread and the tokenizer on another, as both delay the start.
@@ -160,10 +197,8 @@ fn assemble(
     options: &LoadOptions,
     read_tokenizer: impl FnOnce() -> Result<(Tokenizer, ChatSettings), Error> + Send,
 ) -> Result<LoadedModel, Error> {
-    let bytes = checkpoint.bytes_in_memory(options);
-    if let Some(limit) = options.max_bytes.filter(|&limit| bytes > limit) {
-        return Err(Error::TooLarge { name, bytes, limit });
-    }
+    let bytes_with = |options: &LoadOptions| checkpoint.bytes_in_memory(options);
+    let bytes = fit::check(&name, checkpoint.parameters(), options, bytes_with)?;
     let (decoder, tokenizer) = thread::scope(|scope| {
         let tokenizer = scope.spawn(read_tokenizer);
         (Decoder::load(config, checkpoint, options), tokenizer.join())
@@ -175,6 +210,8 @@ fn assemble(
         format: checkpoint.main_format(options.quantize).name().to_owned(),
         bytes,
         parameters: checkpoint.parameters(),
+        tasks: vec![Task::Generate],
+        embedding_length: None,
         special_tokens: chat.special_tokens,
         start_tokens: tokenizer.start_tokens().to_vec(),
         end_tokens: chat.end_tokens,

@@ -3,7 +3,7 @@
 use candle_core::{Device, Tensor};
 use sconce_kernels::Backend;
 
-use crate::Error;
+use crate::{Error, Input};
 
 pub use sconce_kernels::PAGE_TOKENS;
 
@@ -38,6 +38,27 @@ pub trait Model: Send {
 
     /// Computes a batch. Returns the rows of logits that the chunks asked for, end to end.
     fn forward(&mut self, batch: &[Chunk<'_>]) -> Result<Vec<f32>, Error>;
+
+    /// Whether it keeps what it knows of each sequence itself, and nothing in the pages. Then no
+    /// pages are shared, and no tokens are guessed, since it could not take them back.
+    fn has_own_state(&self) -> bool {
+        false
+    }
+
+    /// Tells a model with state of its own which sequences still hold pages, by the first of each.
+    fn retain(&mut self, _first_pages: &[u32]) {}
+
+    /// How many of the last tokens it reads, if it reads them afresh for each new one. A longer
+    /// prompt cannot be scored, as that would take a run for each of its tokens.
+    fn window(&self) -> Option<usize> {
+        None
+    }
+
+    /// A vector for each input to embed, and one logit for each to rank. Only a model with those
+    /// among its [`tasks`](crate::ModelInfo::tasks) has this.
+    fn encode(&mut self, _inputs: &[Input]) -> Result<Vec<Vec<f32>>, Error> {
+        Err(candle_core::Error::msg("the model neither embeds nor ranks").into())
+    }
 
     /// Where the model computes, if it does so in tensors.
     fn backend(&self) -> Option<&Backend> {

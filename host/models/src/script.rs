@@ -1,5 +1,6 @@
 //! A model that replies from a script, for tests and for measuring everything but the model.
 
+mod encoding;
 mod file;
 
 use std::collections::BTreeMap;
@@ -12,7 +13,9 @@ use file::{END_TOKEN, Reply, Script, Step};
 
 use crate::error::InFile;
 use crate::info::DEFAULT_TEMPLATE;
-use crate::{Chunk, Error, LoadedModel, Model, ModelInfo, PAGE_TOKENS, Tokenizer, files};
+use crate::{
+    Chunk, Error, Input, LoadedModel, Model, ModelInfo, PAGE_TOKENS, Task, Tokenizer, files,
+};
 
 /// The logit of every token that a step does not name. It is finite, as a real model's are.
 const UNLIKELY: f32 = -10_000.0;
@@ -29,6 +32,8 @@ pub(crate) fn load(default_name: String, path: &Path) -> Result<LoadedModel, Err
         format: "script".to_owned(),
         parameters: 0,
         bytes: 0,
+        embedding_length: (script.tasks.contains(&Task::Embed)).then_some(script.embedding_length),
+        tasks: script.tasks,
         special_tokens: BTreeMap::from([("eos_token".to_owned(), script.markers[0].clone())]),
         start_tokens: Vec::new(),
         end_tokens: vec![END_TOKEN],
@@ -43,6 +48,7 @@ pub(crate) fn load(default_name: String, path: &Path) -> Result<LoadedModel, Err
         tokenizer: tokenizer.clone(),
         replies: script.replies,
         context_length: script.context_length,
+        embedding_length: script.embedding_length,
         step_time: script.step_time,
     };
     Ok(LoadedModel {
@@ -58,6 +64,7 @@ struct ScriptedModel {
     tokenizer: Arc<Tokenizer>,
     replies: Vec<Reply>,
     context_length: usize,
+    embedding_length: usize,
     step_time: Duration,
 }
 
@@ -130,6 +137,15 @@ impl Model for ScriptedModel {
 
     fn reserve_pages(&mut self, _count: usize) -> Result<(), Error> {
         Ok(())
+    }
+
+    fn encode(&mut self, inputs: &[Input]) -> Result<Vec<Vec<f32>>, Error> {
+        thread::sleep(self.step_time);
+        let encode = |input: &Input| match input.task {
+            Task::Rank => Ok(vec![encoding::relevance(input, &self.tokenizer)?]),
+            _ => Ok(encoding::vector(input, self.embedding_length)),
+        };
+        inputs.iter().map(encode).collect()
     }
 
     fn forward(&mut self, batch: &[Chunk<'_>]) -> Result<Vec<f32>, Error> {

@@ -6,6 +6,9 @@
 //! pieces does not have them in its vocabulary ([`pieces`]).
 
 mod added;
+mod charsmap;
+mod for_encoder;
+mod framing;
 mod from_gguf;
 mod from_json;
 mod named_splits;
@@ -16,11 +19,15 @@ mod settings;
 mod spelling;
 #[cfg(test)]
 mod tests;
+mod vocab_txt;
+mod word_piece;
 mod words;
 
 use std::ops::Range;
 
 use added::{AddedToken, AddedTokens, Part};
+pub(crate) use for_encoder::TextSettings;
+use framing::Framing;
 pub(crate) use from_gguf::gguf_token;
 use pieces::Pieces;
 pub(crate) use settings::{named_tokens, read_settings};
@@ -59,6 +66,8 @@ pub struct Tokenizer {
     max_token_bytes: usize,
     strips_leading_space: bool,
     start_tokens: Vec<u32>,
+    framing: Framing,
+    input_prefix: String,
 }
 
 /// A tokenizer's stages, as read from one format or another.
@@ -91,6 +100,8 @@ impl Tokenizer {
             markers,
             strips_leading_space: stages.strips_leading_space,
             start_tokens: stages.start_tokens,
+            framing: Framing::default(),
+            input_prefix: String::new(),
         };
         tokenizer
             .check_range(&tokenizer.start_tokens)

@@ -9,6 +9,7 @@ mod account;
 mod bindings;
 mod capability;
 mod child;
+mod encoding;
 mod error;
 mod exchange;
 mod generation;

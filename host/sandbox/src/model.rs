@@ -4,7 +4,7 @@ use std::sync::Arc;
 use std::time::{Duration, SystemTime};
 
 use sconce_engine::Engine;
-use sconce_models::{ModelInfo, Tokenizer};
+use sconce_models::{ModelInfo, Task, Tokenizer};
 use serde_json::{Value, json};
 
 use crate::account::{HeapSize, MemoryLease};
@@ -13,7 +13,7 @@ use crate::grammar::Grammars;
 use crate::{Account, Error};
 
 /// A longer text is tokenized on another thread, so that it does not hold up other streams.
-const INLINE_TEXT_BYTES: usize = 2 << 10;
+pub(crate) const INLINE_TEXT_BYTES: usize = 2 << 10;
 
 /// The most text to tokenize at once, since the tokenizer needs far more memory than the text.
 /// A model with a long context gets [`TEXT_BYTES_PER_POSITION`] if that is more.
@@ -40,6 +40,8 @@ impl ServedModel {
             "architecture": info.architecture,
             "format": info.format,
             "parameters": info.parameters,
+            "tasks": info.tasks,
+            "embedding_length": info.embedding_length,
             "context_length": engine.context_length(),
             "vocab_size": tokenizer.vocab_size(),
             "loaded_at": SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default().as_secs(),
@@ -84,6 +86,25 @@ impl ServedModel {
         &self.engine
     }
 
+    /// Whether it has this among its tasks.
+    pub fn can(&self, task: Task) -> bool {
+        self.info.tasks.contains(&task)
+    }
+
+    /// Refuses a task that the model lacks.
+    pub(crate) fn check_task(&self, task: Task) -> Result<(), Error> {
+        if self.can(task) {
+            return Ok(());
+        }
+        let tasks: Vec<_> = self.info.tasks.iter().map(Task::to_string).collect();
+        let message = format!(
+            "the model {} cannot {task}, and can only {}; name a model that can",
+            self.name(),
+            tasks.join(" and ")
+        );
+        Err(Error::invalid(message).with_param("model"))
+    }
+
     /// The bytes of a token, or an error if the vocabulary has no such token.
     pub(crate) fn token_bytes(&self, token: u32) -> Result<&[u8], Error> {
         self.tokenizer.token_bytes(token).ok_or_else(|| {
@@ -92,6 +113,18 @@ impl ServedModel {
                 "the token id {token} is out of range: the vocabulary has {size} tokens"
             ))
         })
+    }
+
+    /// The bytes of text in a prompt, unless they are too many to tokenize.
+    pub(crate) fn check_text_size(&self, prompt: &[Segment]) -> Result<usize, Error> {
+        let (text_bytes, _) = measure(prompt);
+        let limit = MAX_TEXT_BYTES.max(self.engine.context_length() * TEXT_BYTES_PER_POSITION);
+        if text_bytes > limit {
+            return Err(Error::invalid(format!(
+                "the text has {text_bytes} bytes, and at most {limit} can be tokenized at once"
+            )));
+        }
+        Ok(text_bytes)
     }
 
     /// Refuses a prompt that cannot fit however it is tokenized, without tokenizing it.
@@ -115,13 +148,7 @@ impl ServedModel {
         account: &Arc<Account>,
         prompt: Vec<Segment>,
     ) -> Result<(Vec<u32>, Duration), Error> {
-        let (text_bytes, _) = measure(&prompt);
-        let limit = MAX_TEXT_BYTES.max(self.engine.context_length() * TEXT_BYTES_PER_POSITION);
-        if text_bytes > limit {
-            return Err(Error::invalid(format!(
-                "the text has {text_bytes} bytes, and at most {limit} can be tokenized at once"
-            )));
-        }
+        let text_bytes = self.check_text_size(&prompt)?;
         if text_bytes + prompt.len() <= INLINE_TEXT_BYTES {
             return Ok((encode(&self.tokenizer, &prompt)?, Duration::ZERO));
         }
@@ -148,7 +175,7 @@ fn measure(prompt: &[Segment]) -> (usize, usize) {
         })
 }
 
-fn encode(tokenizer: &Tokenizer, prompt: &[Segment]) -> Result<Vec<u32>, Error> {
+pub(crate) fn encode(tokenizer: &Tokenizer, prompt: &[Segment]) -> Result<Vec<u32>, Error> {
     let segments = prompt.iter().map(|segment| match segment {
         Segment::Markup(text) => Ok(sconce_models::Segment::Markup(text)),
         Segment::Text(text) => Ok(sconce_models::Segment::Text(text)),

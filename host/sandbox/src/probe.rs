@@ -4,6 +4,8 @@ use std::slice;
 use std::sync::Arc;
 use std::time::Duration;
 
+use sconce_models::Task;
+
 use crate::bindings::types::{Conversation, Message, Part};
 use crate::bindings::{filters, handler, policies, renderer};
 use crate::instance::Instance;
@@ -15,6 +17,9 @@ const PROBE_TIME: Duration = Duration::from_secs(60);
 
 /// Renders a short conversation for one model, with the scope's templates.
 pub async fn probe_model(scope: &Arc<Scope>, model: &Arc<ServedModel>) -> Result<(), LoadError> {
+    if !model.can(Task::Generate) {
+        return Ok(());
+    }
     within_limits(scope, render_as_bound(scope, model)).await
 }
 
@@ -24,7 +29,8 @@ pub async fn trial(scope: &Arc<Scope>, candidate: &Arc<Plugin>) -> Result<(), Lo
     within_limits(scope, async {
         start(scope, candidate).await?;
         let alone = slice::from_ref(candidate);
-        for model in scope.models.iter() {
+        let generates = |model: &&Arc<ServedModel>| model.can(Task::Generate);
+        for model in scope.models.iter().filter(generates) {
             let mut chain = Chain::default();
             match candidate.manifest().kind {
                 Kind::Api => break,

@@ -15,6 +15,7 @@ mod live;
 mod logging;
 mod metrics;
 mod model_args;
+mod pull;
 mod serve;
 mod spelling;
 mod tenants;
@@ -48,6 +49,8 @@ struct Cli {
 enum Command {
     /// Serve models over HTTP
     Serve(Box<serve::ServeArgs>),
+    /// Download models, or update and repair them
+    Pull(pull::PullArgs),
     /// Add, change and roll back the plugins of a running server
     Plugin(cli::plugin::PluginArgs),
     /// Choose which plugins serve a model or a tenant
@@ -90,6 +93,7 @@ fn run() -> anyhow::Result<()> {
     logging::start(cli.log_format)?;
     match cli.command {
         Command::Serve(args) => serve::run(*args, tables),
+        Command::Pull(args) => pull::run(&args),
         Command::Plugin(args) => cli::plugin::run(args),
         Command::Binding(args) => cli::binding::run(*args),
         Command::Model(args) => cli::model::run(args),

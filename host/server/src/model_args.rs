@@ -2,12 +2,14 @@
 
 use std::sync::Arc;
 
-use anyhow::{Context, Result, anyhow};
+use anyhow::{Context, Result, anyhow, bail};
 use bytesize::ByteSize;
 use clap::builder::{PossibleValuesParser, RangedU64ValueParser, TypedValueParser};
 use sconce_engine::{Engine, EngineConfig};
 use sconce_kernels::{Backend, DeviceChoice, Format, Level};
-use sconce_models::{LoadOptions, LoadedModel, ModelFiles, ModelInfo, Tokenizer};
+use sconce_models::{
+    LoadOptions, LoadedModel, ModelFiles, ModelInfo, OpenOptions, Task, Tokenizer,
+};
 
 use crate::devices::{Devices, Need, Placement, Room, Share, Wanted};
 
@@ -45,6 +47,14 @@ pub struct ModelArgs {
     /// The most tokens in a prompt and its reply [default: the model's own]
     #[arg(long, value_name = "TOKENS", value_parser = positive())]
     pub context_length: Option<usize>,
+
+    /// A tokenizer to use in place of the model's own: a Hugging Face id, a folder or a file
+    #[arg(long, value_name = "SOURCE")]
+    pub tokenizer: Option<String>,
+
+    /// How many of the last tokens an ONNX graph with no past key-values reads [default: 1024]
+    #[arg(long, value_name = "TOKENS", value_parser = positive())]
+    pub window: Option<usize>,
 
     /// The most sequences that one model computes together
     #[arg(long, value_name = "N", value_parser = positive())]
@@ -107,7 +117,12 @@ impl ModelArgs {
 
     /// Chooses a device for a model and its draft if there is one, loads them, and starts the engine.
     pub fn start(&self, spec: &str, devices: &Devices, room: &Room) -> Result<Running> {
-        let open = |spec| ModelFiles::open(spec).map_err(without_causes);
+        let options = OpenOptions {
+            tokenizer: self.tokenizer.clone(),
+            window: self.window,
+            context_length: self.context_length,
+        };
+        let open = |spec| ModelFiles::open_with(spec, &options).map_err(without_causes);
         let (files, draft) = (open(spec)?, self.draft.as_deref().map(open).transpose()?);
         let placement = devices.place(files.name(), room, |device, backend| {
             let options = self.load_options(backend, None);
@@ -141,9 +156,17 @@ impl ModelArgs {
             max_bytes: left_after(info.bytes),
             ..options.clone()
         };
+        let generates = |info: &ModelInfo| info.tasks.contains(&Task::Generate);
+        let draft = draft.filter(|_| generates(&info));
         let draft = draft.map(|draft| load(draft, &for_draft)).transpose()?;
+        if let Some(draft) = draft.as_ref().filter(|draft| !generates(&draft.info)) {
+            bail!(
+                "{} does not generate, so it cannot be a draft",
+                draft.info.name
+            );
+        }
         let weight_bytes = info.bytes + draft.as_ref().map_or(0, |draft| draft.info.bytes);
-        let config = EngineConfig {
+        let mut config = EngineConfig {
             free_bytes: left_after(weight_bytes),
             kv_bytes: match self.kv_memory {
                 Some(size) => Some(bytes(size)),
@@ -151,6 +174,13 @@ impl ModelArgs {
             },
             ..self.engine_config(placement.device)
         };
+        // The server's flags are meant for the models that generate, beside which this may serve.
+        if !generates(&info) {
+            config.kv_bytes = None;
+            config.context_length = self
+                .context_length
+                .map(|most| most.min(model.context_length()));
+        }
         let engine = Engine::start_with_draft(model, draft.map(|draft| draft.model), config)
             .map_err(|error| anyhow!("cannot run {}: {error}", info.name))?;
         Ok(Running {

@@ -1,6 +1,8 @@
 //! Drives the engine through its public interface.
 
 mod device;
+mod encoding;
+mod own_state;
 mod real_model;
 mod tiny;
 

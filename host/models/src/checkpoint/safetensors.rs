@@ -134,6 +134,8 @@ fn parse(mut file: impl Read, length: u64, path: &Arc<Path>) -> Result<Tensors, 
             "F32" => Format::F32,
             "F16" => Format::F16,
             "BF16" => Format::BF16,
+            // Older BERT files hold the numbers of their positions, which are no weights.
+            "I64" if name.ends_with("embeddings.position_ids") => continue,
             other => {
                 let (name, other) = (quoted(&name), quoted(other));
                 return Err(format!(

@@ -5,6 +5,7 @@ use std::time::Duration;
 
 use serde_json::{Map, Value};
 
+use crate::Task;
 use crate::checkpoint::{MAX_CONTEXT_LENGTH, MAX_VOCAB_SIZE};
 use crate::error::{Problem, quoted};
 use crate::fields::Fields;
@@ -13,10 +14,13 @@ use crate::fields::Fields;
 pub(super) const END_TOKEN: u32 = 256;
 
 const MAX_STEP_MS: f64 = 3_600_000.0;
+const MAX_EMBEDDING_LENGTH: usize = 1 << 14;
 
 pub(super) struct Script {
     pub name: Option<String>,
     pub context_length: usize,
+    pub tasks: Vec<Task>,
+    pub embedding_length: usize,
     pub chat_template: Option<String>,
     pub generation_config: Map<String, Value>,
     pub step_time: Duration,
@@ -60,6 +64,10 @@ impl Script {
                 "`markers` must list one or more strings, all different and none empty".into(),
             );
         }
+        let tasks = fields.get("tasks")?.unwrap_or_else(|| vec![Task::Generate]);
+        if tasks.is_empty() {
+            return Err("`tasks` must list one or more of generate, embed and rank".into());
+        }
         let step_ms = fields.get("step_ms")?.unwrap_or(0.0);
         if !(0.0..=MAX_STEP_MS).contains(&step_ms) {
             return Err(format!(
@@ -93,6 +101,8 @@ impl Script {
         Ok(Self {
             name: fields.get("name")?,
             context_length: fields.size("context_length", Some(4096), MAX_CONTEXT_LENGTH)?,
+            tasks,
+            embedding_length: fields.size("embedding_length", Some(8), MAX_EMBEDDING_LENGTH)?,
             chat_template: fields.get("chat_template")?,
             generation_config: fields.get("generation_config")?.unwrap_or_default(),
             step_time: Duration::from_secs_f64(step_ms / 1000.0),

@@ -1,11 +1,14 @@
 //! One repository's folder in the Hugging Face cache, which other tools share.
 //!
-//! `refs/main` names a commit. `snapshots/COMMIT` holds a link for each file that was downloaded
-//! whole, and `.no_exist/COMMIT` an empty file for each name that the commit is known to lack.
+//! `refs/main` names a commit. `snapshots/COMMIT` holds a link into `blobs` for each file that was
+//! downloaded whole, and `.no_exist/COMMIT` an empty file for each name that the commit is known to
+//! lack.
 
-use std::fs;
+use std::fs::{self, File, TryLockError};
 use std::io;
 use std::path::{Path, PathBuf};
+
+use crate::files;
 
 /// How deep a snapshot is searched. GGUF repositories have at most a folder for each type.
 const MAX_DEPTH: usize = 4;
@@ -61,8 +64,34 @@ impl Snapshot {
     }
 
     pub fn note_absent(&self, file: &str) -> io::Result<()> {
-        fs::create_dir_all(self.absent_folder())?;
-        fs::write(self.absent_folder().join(file), "")
+        fs::write(with_folder(self.absent_folder().join(file))?, "")
+    }
+
+    pub fn blob_path(&self, blob: &str) -> io::Result<PathBuf> {
+        with_folder(self.repository.join("blobs").join(blob))
+    }
+
+    /// Waits until no other program is downloading this content. The lock ends with the file.
+    pub fn lock(&self, blob: &str) -> io::Result<File> {
+        let locks = self.repository.with_file_name(".locks");
+        let folder = locks.join(self.repository.file_name().unwrap_or_default());
+        let file = File::create(with_folder(folder.join(format!("{blob}.lock")))?)?;
+        // Where the file system has no locks, the hash still catches a clash.
+        if let Err(TryLockError::WouldBlock) = file.try_lock() {
+            tracing::info!("waiting for another program that is downloading the same file");
+            file.lock()?;
+        }
+        Ok(file)
+    }
+
+    /// Puts a blob in the snapshot, in place of whatever had that name.
+    pub fn link(&self, file: &str, blob: &str) -> io::Result<()> {
+        let link = with_folder(self.folder().join(file))?;
+        if link.symlink_metadata().is_ok() {
+            fs::remove_file(&link)?;
+        }
+        let up = "../".repeat(Path::new(file).components().count() + 1);
+        files::link(Path::new(&format!("{up}blobs/{blob}")), &link)
     }
 
     /// The names of the files that are here.
@@ -96,4 +125,9 @@ impl Snapshot {
 
 fn repository_folder(cache: &Path, id: &str) -> PathBuf {
     cache.join(format!("models--{}", id.replace('/', "--")))
+}
+
+/// Makes the folder that a file will be in.
+fn with_folder(path: PathBuf) -> io::Result<PathBuf> {
+    fs::create_dir_all(path.with_file_name("")).map(|()| path)
 }

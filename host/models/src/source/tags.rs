@@ -1,4 +1,4 @@
-//! Picks the GGUF file that a tag such as `Q4_K_M` means.
+//! Picks the GGUF or ONNX file that a tag such as `Q4_K_M` or `model_int8.onnx` means.
 
 use std::collections::BTreeSet;
 
@@ -34,8 +34,43 @@ pub(super) fn select(files: &[String], tag: &str) -> Result<Vec<String>, Problem
     }
 }
 
+/// The one graph whose path ends in the tag. The tag `onnx` fits any.
+pub(super) fn select_graph(files: &[String], tag: &str) -> Result<String, Problem> {
+    let all = graphs(files);
+    let fits = |file: &&str| tag == "onnx" || file.ends_with(&format!("/{tag}"));
+    match all.iter().copied().filter(fits).collect::<Vec<_>>()[..] {
+        _ if all.contains(tag) => Ok(tag.to_owned()),
+        [only] => Ok(only.to_owned()),
+        _ if all.is_empty() => Err(format!(
+            "the repository has no ONNX files; leave out \":{tag}\""
+        )),
+        _ => Err(format!("put one of these after the colon: {}", list(all))),
+    }
+}
+
+/// What to do about a repository that has no weights of the usual names.
+pub(super) fn advice(id: &str, files: &[String]) -> Problem {
+    match (choices(files), graphs(files)) {
+        (Some(choices), _) => format!(
+            "it holds GGUF files, so name one by its type, as in {id}:Q4_K_M; it has {choices}"
+        ),
+        (None, all) if all.is_empty() => {
+            "the repository has no safetensors, PyTorch, GGUF or ONNX weights".to_owned()
+        }
+        (None, all) => format!(
+            "it holds ONNX files, so name one, as in {id}:FILE.onnx; it has {}",
+            list(all)
+        ),
+    }
+}
+
+fn graphs(files: &[String]) -> BTreeSet<&str> {
+    let names = files.iter().map(String::as_str);
+    names.filter(|file| file.ends_with(".onnx")).collect()
+}
+
 /// The repository's GGUF models, for a message.
-pub(super) fn choices(files: &[String]) -> Option<String> {
+fn choices(files: &[String]) -> Option<String> {
     let stems: BTreeSet<&str> = models(files).map(|file| gguf::model_stem(file)).collect();
     (!stems.is_empty()).then(|| list(stems))
 }

@@ -1,23 +1,44 @@
 //! Downloads from a mock hub into a cache of the test's own.
 
+mod downloads;
 mod mock_hub;
+mod selection;
 
+use std::collections::BTreeMap;
 use std::fs;
 use std::net::TcpListener;
 use std::path::Path;
 use std::sync::Arc;
 use std::time::Duration;
 
-use mock_hub::{COMMIT, Fault, State};
+use mock_hub::{COMMIT, Fault, Request, State};
 use parking_lot::Mutex;
 use tempfile::TempDir;
 
 use super::hub::{Hub, HubName};
+use super::selection::Wanted;
 use super::{Source, tags};
+use crate::Error;
 use crate::checkpoint::Checkpoint;
 use crate::gguf::Gguf;
 
 const SHARD: &str = "model-00002-of-00002.safetensors";
+
+/// A fixture's files, under `prefix`.
+fn files_of(fixture: &str, prefix: &str) -> BTreeMap<String, Vec<u8>> {
+    let folder = Path::new(env!("CARGO_MANIFEST_DIR"))
+        .join("../../tests/fixtures")
+        .join(fixture);
+    let mut files = BTreeMap::new();
+    for entry in folder.read_dir().unwrap().map(Result::unwrap) {
+        let name = entry.file_name().into_string().unwrap();
+        match fs::read(entry.path()) {
+            Ok(bytes) => files.extend([(format!("{prefix}{name}"), bytes)]),
+            Err(_) => files.extend(files_of(&format!("{fixture}/{name}"), &format!("{name}/"))),
+        }
+    }
+    files
+}
 
 struct Setup {
     hub: Hub,
@@ -28,21 +49,19 @@ struct Setup {
 impl Setup {
     /// The repository holds the tiny model in both formats.
     fn new() -> Self {
-        let folder = Path::new(env!("CARGO_MANIFEST_DIR")).join("../../tests/fixtures/tiny-llama");
-        let entries = folder.read_dir().unwrap().map(Result::unwrap);
-        let files = entries.map(|entry| {
-            (
-                entry.file_name().into_string().unwrap(),
-                fs::read(entry.path()).unwrap(),
-            )
-        });
-        let (endpoint, state) = mock_hub::start(files.collect());
+        Self::with(files_of("tiny-llama", ""))
+    }
+
+    fn with(files: BTreeMap<String, Vec<u8>>) -> Self {
+        let (endpoint, state) = mock_hub::start(files);
         let cache = TempDir::new().unwrap();
         let timeout = Duration::from_secs(60);
         let hub = Hub {
             endpoint,
             cache: cache.path().into(),
+            token: None,
             offline: false,
+            retry_pause: Duration::ZERO,
             listing_timeout: timeout,
             stall_timeout: timeout,
         };
@@ -54,10 +73,17 @@ impl Setup {
     }
 
     fn fetch(&self, spec: &str) -> Result<Source, String> {
+        self.get(Hub::fetch, spec, Wanted::Model)
+    }
+
+    fn get(
+        &self,
+        way: fn(&Hub, &HubName<'_>, Wanted) -> Result<Source, Error>,
+        spec: &str,
+        wanted: Wanted,
+    ) -> Result<Source, String> {
         self.state.lock().requests.clear();
-        self.hub
-            .fetch(&HubName::parse(spec).unwrap())
-            .map_err(|error| error.to_string())
+        way(&self.hub, &HubName::parse(spec).unwrap(), wanted).map_err(|error| error.to_string())
     }
 
     #[track_caller]
@@ -68,14 +94,9 @@ impl Setup {
 
     /// The files that the last fetch downloaded.
     fn downloads(&self) -> Vec<String> {
-        let name = |request: &String| {
-            Some(
-                request
-                    .strip_prefix("GET /owner")?
-                    .rsplit('/')
-                    .next()?
-                    .to_owned(),
-            )
+        let name = |request: &Request| {
+            let name = request.path.strip_prefix("/content/")?;
+            (request.method == "GET").then(|| name.to_owned())
         };
         self.state.lock().requests.iter().filter_map(name).collect()
     }
@@ -101,9 +122,9 @@ fn only_the_needed_files_are_downloaded_and_only_once() {
         "config.json",
         "chat_template.jinja",
         "generation_config.json",
-        "model.safetensors.index.json",
         "tokenizer_config.json",
         "tokenizer.json",
+        "model.safetensors.index.json",
         "model-00001-of-00002.safetensors",
         SHARD,
     ];
@@ -177,7 +198,8 @@ fn a_broken_download_is_reported_and_completed_by_the_next_start() {
         for (fault, words) in [
             (Fault::CutOff, "cut off"),
             (Fault::ErrorPage, "sent 9 bytes"),
-            (Fault::Gated, "HF_TOKEN"),
+            (Fault::FlipsABit, "does not have the hash"),
+            (Fault::Gated("other"), "HF_TOKEN"),
         ] {
             let setup = Setup::new();
             setup.state.lock().fault = Some((file, fault));
@@ -186,9 +208,7 @@ fn a_broken_download_is_reported_and_completed_by_the_next_start() {
             setup.state.lock().fault = None;
             match setup.fetch(spec).unwrap() {
                 Source::Gguf(path) => drop(Gguf::open(&path).unwrap()),
-                Source::Folder(path) | Source::Script(path) => {
-                    drop(Checkpoint::from_folder(&path).unwrap())
-                }
+                other => drop(Checkpoint::from_folder(&other.into_path()).unwrap()),
             }
             assert_eq!(setup.downloads(), [file]);
         }

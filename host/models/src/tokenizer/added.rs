@@ -6,6 +6,7 @@ use std::ops::Range;
 use aho_corasick::{AhoCorasick, Match, MatchKind};
 use regex_syntax::is_word_character;
 use tokenizers::normalizer::Range::Normalized;
+use tokenizers::normalizers::{Lowercase, Sequence};
 use tokenizers::{NormalizedString, Normalizer, NormalizerWrapper, Result};
 
 use super::{Run, spelling};
@@ -83,6 +84,13 @@ impl AddedTokens {
             normalized: Pass::new(normalized, normalizer.as_ref()).map_err(describe)?,
             normalizer,
         })
+    }
+
+    /// Has every text put in lower case before it is normalized.
+    pub fn lowercase_first(&mut self) {
+        let steps = [NormalizerWrapper::from(Lowercase)].into_iter();
+        let steps = steps.chain(self.normalizer.take()).collect();
+        self.normalizer = Some(Sequence::new(steps).into());
     }
 
     /// Calls `emit` with each part of a run, in order.

@@ -12,6 +12,7 @@ use super::added::AddedToken;
 use super::pieces::{self, BpeSettings, Pieces, Vocabulary};
 use super::settings::{added_tokens, read_settings, token_text};
 use super::spelling::{SPACE_MARK, Spelling};
+use super::word_piece::WordPiece;
 use super::words::{self, Step};
 use super::{Stages, Tokenizer};
 use crate::error::{Error, InFile, Problem, quoted};
@@ -49,6 +50,7 @@ struct ModelSection<'a> {
     ignore_merges: Option<bool>,
     continuing_subword_prefix: Option<String>,
     end_of_word_suffix: Option<String>,
+    max_input_chars_per_word: Option<usize>,
 }
 
 impl Tokenizer {
@@ -58,12 +60,13 @@ impl Tokenizer {
             let problem = "the file is missing; saving the tokenizer with transformers writes it";
             return Err(Error::file(&path, problem));
         }
-        Self::from_json(
-            &files::read_text(&path)?,
-            &read_settings(folder)?,
-            vocab_size,
-        )
-        .in_file(&path)
+        Self::from_file(&path, vocab_size)
+    }
+
+    /// Reads a `tokenizer.json` of any name, and the settings in its folder.
+    pub(crate) fn from_file(path: &Path, vocab_size: usize) -> Result<Self, Error> {
+        let settings = read_settings(path.parent().unwrap_or(path))?;
+        Self::from_json(&files::read_text(path)?, &settings, vocab_size).in_file(path)
     }
 
     pub(super) fn from_json(
@@ -74,31 +77,35 @@ impl Tokenizer {
         let file: TokenizerFile<'_> = parse_json(text)?;
         let model = &file.model;
         // Old files do not name their model.
-        let (own_pieces, scores): (Vec<(String, u32)>, Option<Vec<f64>>) =
-            match model.kind.as_deref() {
-                Some("BPE") | None if model.merges.is_some() => (
+        let (own_pieces, scores): (Vec<(String, u32)>, Option<Vec<f64>>) = match model
+            .kind
+            .as_deref()
+        {
+            Some("BPE" | "WordPiece") | None if model.merges.is_some() || model.is_word_piece() => {
+                (
                     parse_json::<HashMap<_, _>>(model.vocab.get())?
                         .into_iter()
                         .collect(),
                     None,
-                ),
-                Some("Unigram") | None => {
-                    let scored: Vec<(String, f64)> = parse_json(model.vocab.get())?;
-                    let (pieces, scores) = scored
-                        .into_iter()
-                        .zip(0..)
-                        .map(|((piece, score), id)| ((piece, id), score))
-                        .unzip();
-                    (pieces, Some(scores))
-                }
-                Some("BPE") => return Err("its BPE model has no `merges`".into()),
-                Some(other) => {
-                    return Err(format!(
-                        "the tokenizer {} is not supported; only BPE and Unigram are",
-                        quoted(other)
-                    ));
-                }
-            };
+                )
+            }
+            Some("Unigram") | None => {
+                let scored: Vec<(String, f64)> = parse_json(model.vocab.get())?;
+                let (pieces, scores) = scored
+                    .into_iter()
+                    .zip(0..)
+                    .map(|((piece, score), id)| ((piece, id), score))
+                    .unzip();
+                (pieces, Some(scores))
+            }
+            Some("BPE") => return Err("its BPE model has no `merges`".into()),
+            Some(other) => {
+                return Err(format!(
+                    "the tokenizer {} is not supported; only BPE, Unigram and WordPiece are",
+                    quoted(other)
+                ));
+            }
+        };
         let pieces: Vec<_> = own_pieces
             .iter()
             .map(|(piece, id)| (piece.as_str(), *id))
@@ -116,6 +123,8 @@ impl Tokenizer {
             .any(|stage| find(stage, "ByteLevel").is_some());
         let spelling = if is_byte_level {
             Spelling::ByteLevel
+        } else if model.is_word_piece() {
+            Spelling::WordPiece
         } else {
             Spelling::SentencePiece
         };
@@ -130,10 +139,11 @@ impl Tokenizer {
                     model.unk_id,
                     model.byte_fallback == Some(true),
                 )?,
+                None if model.is_word_piece() => model.word_piece(&vocabulary)?,
                 None => model.bpe(&vocabulary)?,
             },
             spellings: vocabulary.spellings(spelling, vocab_size)?,
-            strips_leading_space: strips_leading_space(&file.decoder),
+            strips_leading_space: model.is_word_piece() || strips_leading_space(&file.decoder),
             start_tokens: start_tokens(&file.post_processor, settings, &vocabulary.added)?,
             added: vocabulary.added,
         };
@@ -145,6 +155,23 @@ impl Tokenizer {
 }
 
 impl ModelSection<'_> {
+    fn is_word_piece(&self) -> bool {
+        match &self.kind {
+            Some(kind) => kind == "WordPiece",
+            None => self.max_input_chars_per_word.is_some(),
+        }
+    }
+
+    fn word_piece(&self, vocabulary: &Vocabulary<'_>) -> Result<Pieces, Problem> {
+        let model = WordPiece::new(
+            vocabulary,
+            self.unk_token.as_deref().unwrap_or("[UNK]"),
+            self.continuing_subword_prefix.as_deref().unwrap_or("##"),
+            self.max_input_chars_per_word.unwrap_or(100),
+        );
+        model.map(|model| Pieces::WordPiece(Box::new(model)))
+    }
+
     fn bpe(&self, vocabulary: &Vocabulary<'_>) -> Result<Pieces, Problem> {
         if [&self.continuing_subword_prefix, &self.end_of_word_suffix]
             .into_iter()
@@ -199,15 +226,12 @@ fn read_stage<T: serde::de::DeserializeOwned>(
 }
 
 fn read_normalizer(stage: &Value) -> Result<Option<tokenizers::NormalizerWrapper>, Problem> {
-    // The library panics if this one is damaged, and no Llama model has it.
-    if stage.to_string().contains("precompiled_charsmap") {
-        return Err("the normalizer \"Precompiled\" is not supported".into());
-    }
+    super::charsmap::check(stage)?;
     read_stage(stage, "normalizer")
 }
 
 /// Finds a step of some type in a stage, which may be a sequence of steps.
-fn find<'a>(stage: &'a Value, kind: &str) -> Option<&'a Value> {
+pub(super) fn find<'a>(stage: &'a Value, kind: &str) -> Option<&'a Value> {
     if stage["type"] == kind {
         return Some(stage);
     }

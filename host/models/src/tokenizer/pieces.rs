@@ -2,7 +2,8 @@
 //!
 //! Many vocabularies list their markers among the ordinary pieces, where merges or a whole-word
 //! look-up could reach them. So each model here is built without them. That goes for `<unk>` too: a
-//! character that has no piece and no bytes to fall back on is left out.
+//! character that has no piece and no bytes to fall back on is left out. Encoders, which have no
+//! turns to forge, do get it, as they did in training.
 
 use std::collections::{HashMap, HashSet};
 
@@ -13,6 +14,7 @@ use tokenizers::models::unigram::Unigram;
 use super::added::AddedToken;
 use super::sentencepiece::SentencePiece;
 use super::spelling::Spelling;
+use super::word_piece::WordPiece;
 use crate::error::{Problem, quoted};
 
 pub(super) enum Pieces {
@@ -20,7 +22,9 @@ pub(super) enum Pieces {
     Unigram {
         model: Box<Unigram>,
         markers: HashSet<u32>,
+        unknown_id: Option<usize>,
     },
+    WordPiece(Box<WordPiece>),
     SentencePiece(Box<SentencePiece>),
     /// Each byte is the token with its value.
     Bytes,
@@ -158,13 +162,26 @@ impl Pieces {
         Ok(Self::Unigram {
             model: Box::new(model),
             markers: vocabulary.marker_ids(),
+            unknown_id,
         })
+    }
+
+    /// Has what cannot be spelled become `<unk>`.
+    pub fn keep_unknown(&mut self) {
+        if let Self::Unigram {
+            markers,
+            unknown_id: Some(id),
+            ..
+        } = self
+        {
+            markers.remove(&(*id as u32));
+        }
     }
 
     pub fn encode(&self, word: &str, tokens: &mut Vec<u32>) -> tokenizers::Result<()> {
         match self {
             Self::Bpe(model) => tokens.extend(model.tokenize(word)?.iter().map(|token| token.id)),
-            Self::Unigram { model, markers } => {
+            Self::Unigram { model, markers, .. } => {
                 tokens.extend(
                     model
                         .tokenize(word)?
@@ -174,6 +191,7 @@ impl Pieces {
                 );
             }
             Self::SentencePiece(model) => model.encode(word, tokens),
+            Self::WordPiece(model) => model.encode(word, tokens),
             Self::Bytes => tokens.extend(word.bytes().map(u32::from)),
         }
         Ok(())

@@ -1,4 +1,4 @@
-//! The two ways in which vocabularies write bytes as text.
+//! The ways in which vocabularies write bytes as text.
 
 /// SentencePiece's sign for a space.
 pub(super) const SPACE_MARK: char = '▁';
@@ -42,6 +42,8 @@ pub(super) enum Spelling {
     ByteLevel,
     /// As text, with a mark for a space and `<0x0A>` for a lone byte.
     SentencePiece,
+    /// As text, with `##` before a piece that continues a word.
+    WordPiece,
 }
 
 impl Spelling {
@@ -53,6 +55,7 @@ impl Spelling {
                 .map(|c| *CHAR_BYTES.get(c as usize)?)
                 .collect(),
             Self::SentencePiece => lone_byte(piece).map(|byte| vec![byte]),
+            Self::WordPiece => piece.strip_prefix("##").map(Vec::from),
         };
         bytes.unwrap_or_else(|| self.word_bytes(piece))
     }
@@ -62,6 +65,7 @@ impl Spelling {
         match self {
             Self::ByteLevel => word.into(),
             Self::SentencePiece => word.replace(SPACE_MARK, " ").into(),
+            Self::WordPiece => format!(" {word}").into(),
         }
     }
 }

@@ -112,7 +112,7 @@ fn damaged_headers_never_panic() {
 }
 
 /// Walks down from the root, so that short sections are hit as often as long ones.
-fn pick<'a>(json: &'a mut Value, random: &mut StdRng) -> &'a mut Value {
+pub fn pick<'a>(json: &'a mut Value, random: &mut StdRng) -> &'a mut Value {
     let children = json
         .as_array()
         .map(Vec::len)

@@ -248,7 +248,11 @@ fn the_size_in_memory_follows_quantizing_and_is_held_to_a_budget() {
     let stored = load(None, None).unwrap().info;
     assert!(stored.bytes >= 2 * stored.parameters as usize);
     let tight = Some(stored.bytes - 1);
-    assert_refused(load(None, tight), &["memory budget", "quantize it"]);
+    assert_refused(load(None, tight), &["memory budget", "quantize it to q8_0"]);
+    let least = load(Some(Format::Q4_0), None).unwrap().info.bytes;
+    let half = (stored.parameters as f64 * (least / 2 / 10 * 9) as f64 / least as f64) as u64;
+    let advice = format!("up to {half} parameters quantized to q4_0");
+    assert_refused(load(None, Some(least / 2)), &[&advice]);
 
     // Rows of 32 are too short for Q4_K.
     for (wanted, format) in [

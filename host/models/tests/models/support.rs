@@ -90,19 +90,29 @@ pub fn logprobs(loaded: &mut LoadedModel, tokens: &[u32], outputs: usize) -> Vec
         .collect()
 }
 
+fn copy_folder(from: &Path, to: &Path) {
+    fs::create_dir_all(to).unwrap();
+    for entry in from.read_dir().unwrap().map(Result::unwrap) {
+        let copy = to.join(entry.file_name());
+        match entry.path().is_dir() {
+            true => copy_folder(&entry.path(), &copy),
+            false => drop(fs::copy(entry.path(), copy).unwrap()),
+        }
+    }
+}
+
 /// A copy of the tiny Llama model that a test may change.
 pub struct Tiny(TempDir);
 
 impl Tiny {
     pub fn new() -> Self {
+        Self::of("tiny-llama")
+    }
+
+    /// A copy of another fixture.
+    pub fn of(name: &str) -> Self {
         let folder = TempDir::new().unwrap();
-        for entry in fixture("tiny-llama")
-            .read_dir()
-            .unwrap()
-            .map(Result::unwrap)
-        {
-            fs::copy(entry.path(), folder.path().join(entry.file_name())).unwrap();
-        }
+        copy_folder(&fixture(name), folder.path());
         Self(folder)
     }
 

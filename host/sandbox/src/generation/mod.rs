@@ -15,6 +15,7 @@ mod turn;
 use std::sync::Arc;
 use std::task::{Context, Poll};
 
+use sconce_models::Task;
 use tokio::sync::{mpsc, oneshot};
 use tokio::task::JoinSet;
 
@@ -59,6 +60,7 @@ impl Generation {
         input: Input,
         options: String,
     ) -> Result<Self, Error> {
+        model.check_task(Task::Generate)?;
         let input_bytes = match &input {
             Input::Chat(conversation) => conversation.heap_size(),
             Input::Prompt(segments) => segments.heap_size(),

@@ -2,6 +2,7 @@
 
 use std::task::Poll;
 
+use sconce_models::Task;
 use tokio::task::JoinSet;
 use wasmtime::Result;
 use wasmtime::component::Resource;
@@ -14,7 +15,7 @@ use crate::generation::{self, Generation, Input};
 use crate::instance::Guest;
 use crate::model::SharedModel;
 use crate::plugin::Pick;
-use crate::{Error, Guard};
+use crate::{Error, Guard, encoding};
 
 /// How much of an unknown name an error repeats.
 const MAX_QUOTED_CHARS: usize = 200;
@@ -57,6 +58,7 @@ impl Host for Guest {
         // In a task of its own, the template's time is not counted as this plugin's.
         let mut task = JoinSet::new();
         task.spawn(async move {
+            model.check_task(Task::Generate)?;
             let chain = scope.plugins.chain(model.name(), &Pick::default())?;
             let render = generation::render(&scope, &model, &chain.templates, &conversation);
             scope.account().throttle.run(render).await
@@ -109,25 +111,36 @@ impl Host for Guest {
 
     async fn embed(
         &mut self,
-        _model: Model,
-        _inputs: Vec<Vec<Segment>>,
-        _options: String,
+        model: Model,
+        inputs: Vec<Vec<Segment>>,
+        options: String,
     ) -> Fallible<Vec<Embedding>> {
-        Ok(Err(Error::invalid("this model does not embed")))
+        let (scope, model) = (self.scope().clone(), self.table.get(&model)?.clone());
+        let embeddings = encoding::embed(&scope, &model, inputs, &options).await;
+        self.hand_over_outputs(embeddings)
     }
 
     async fn rank(
         &mut self,
-        _model: Model,
-        _query: String,
-        _documents: Vec<String>,
-        _options: String,
+        model: Model,
+        query: String,
+        documents: Vec<String>,
+        options: String,
     ) -> Fallible<Vec<Relevance>> {
-        Ok(Err(Error::invalid("this model does not rank")))
+        let (scope, model) = (self.scope().clone(), self.table.get(&model)?.clone());
+        let scores = encoding::rank(&scope, &model, query, documents, &options).await;
+        self.hand_over_outputs(scores)
     }
 }
 
 impl Guest {
+    /// Each earns back computing time, as a token does.
+    fn hand_over_outputs<T>(&self, outputs: Result<Vec<T>, Error>) -> Fallible<Vec<T>> {
+        let count = outputs.as_ref().map_or(0, Vec::len);
+        self.warden.meter.credit_tokens(count);
+        self.hand_over(outputs)
+    }
+
     async fn generate(
         &mut self,
         model: Model,

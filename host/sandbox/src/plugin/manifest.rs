@@ -2,6 +2,7 @@
 
 use std::fmt;
 
+use sconce_models::Task;
 use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value};
 
@@ -50,6 +51,8 @@ pub struct Example {
     pub path: String,
     /// JSON to `POST`. With none, the request is a `GET`.
     pub body: Option<Value>,
+    /// What it asks of the default model. With none, to generate.
+    pub task: Option<Task>,
 }
 
 /// The `sconce-manifest` section of a plugin.
@@ -78,7 +81,8 @@ pub struct Manifest {
     #[serde(default)]
     pub config: Map<String, Value>,
     /// What the server prints for a new user to try.
-    pub example: Option<Example>,
+    #[serde(default, rename = "example")]
+    pub examples: Vec<Example>,
     /// What it needs beyond its world.
     #[serde(default)]
     pub capabilities: Vec<Capability>,
@@ -93,6 +97,9 @@ impl Manifest {
         let mut keys: Map<String, Value> =
             serde_json::from_slice(bytes).map_err(|error| error.to_string())?;
         keys.retain(|_, value| !value.is_null());
+        if let Some(lone) = keys.get_mut("example").filter(|value| !value.is_array()) {
+            *lone = Value::Array(vec![lone.take()]);
+        }
         let manifest = Self::deserialize(Value::Object(keys)).map_err(|error| error.to_string())?;
         manifest.check()?;
         Ok(manifest)

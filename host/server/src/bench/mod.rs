@@ -8,6 +8,7 @@ use std::path::PathBuf;
 
 use anyhow::{Context, Result, ensure};
 use clap::builder::PossibleValuesParser;
+use sconce_models::Task;
 use serde_json::json;
 
 use self::workloads::WORKLOADS;
@@ -16,7 +17,7 @@ use crate::model_args::{ModelArgs, Running, positive};
 
 #[derive(clap::Args)]
 pub struct BenchArgs {
-    /// A Hugging Face id, a folder or a .gguf file
+    /// A Hugging Face id, a folder, or a .gguf or .onnx file
     model: String,
 
     /// The workloads to run, separated by commas [default: all but decode_64]
@@ -51,6 +52,11 @@ pub fn run(args: BenchArgs) -> Result<()> {
         backend,
         ..
     } = models.start(&args.model, &models.devices()?, &Room::default())?;
+    ensure!(
+        info.tasks.contains(&Task::Generate),
+        "{} does not generate",
+        info.name
+    );
     let (vocab_size, max_running) = (tokenizer.vocab_size(), models.max_running);
 
     let mut out = std::io::stdout();

@@ -151,7 +151,7 @@ fn check(flag: &Arg, text: &str) -> Result<(), String> {
 fn anchored(source: &Source, flag: &Arg, text: String) -> OsString {
     if flag.get_value_parser().type_id() == TypeId::of::<PathBuf>() {
         anchor::path(&text, source.folder()).into()
-    } else if value_name(flag) == "MODEL" {
+    } else if matches!(value_name(flag), "MODEL" | "SOURCE") {
         anchor::model(&text, source.folder()).into()
     } else {
         text.into()

@@ -127,7 +127,9 @@ impl Devices {
         let mut passed_over = Vec::new();
         let placement = match self.wanted {
             Wanted::Only(DeviceChoice::Cpu) => on_cpu("it was asked for"),
-            _ if need_on(DeviceChoice::Cpu, &self.cpu).is_none() => on_cpu("the model is scripted"),
+            _ if need_on(DeviceChoice::Cpu, &self.cpu).is_none() => {
+                on_cpu("the model runs nowhere else")
+            }
             Wanted::Only(gpu) => (self.try_gpu(gpu, room, &need_on))
                 .with_context(|| format!("cannot load {model} on {gpu}"))?,
             Wanted::Auto => match self.gpus.list() {

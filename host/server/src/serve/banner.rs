@@ -3,17 +3,23 @@
 use std::io::Write;
 use std::net::SocketAddr;
 
-use sconce_sandbox::{Example, PluginSet};
+use sconce_models::Task;
+use sconce_sandbox::{Example, Models, PluginSet};
 
 use crate::data_folder::reachable;
 
-/// Prints the address, and a request to try if a plugin offers one.
-pub fn print(address: SocketAddr, plugins: &PluginSet, needs_key: bool) {
+/// Prints the address, and a request to try if a plugin offers one for the default model.
+pub fn print(address: SocketAddr, plugins: &PluginSet, models: &Models, needs_key: bool) {
     let mut text = format!("Listening on http://{address}\n");
-    if let Some(example) = plugins
-        .iter()
-        .find_map(|plugin| plugin.manifest().example.as_ref())
-    {
+    let default = models.iter().next();
+    let tasks = default.map_or(&[Task::Generate][..], |model| &model.info().tasks);
+    let example_of = |task: &Task| {
+        let mut examples = plugins
+            .iter()
+            .flat_map(|plugin| &plugin.manifest().examples);
+        examples.find(|example| example.task.unwrap_or_default() == *task)
+    };
+    if let Some(example) = tasks.iter().find_map(example_of) {
         let key = match needs_key {
             true => r#" -H "Authorization: Bearer $SCONCE_API_KEY""#,
             false => "",
@@ -60,6 +66,7 @@ mod tests {
         let example = Example {
             path: "/a;b\n".to_owned(),
             body: Some(serde_json::json!({ "q": "it's $HOME" })),
+            task: None,
         };
         assert_eq!(
             curl_line("0.0.0.0:80".parse().unwrap(), &example),

@@ -24,7 +24,7 @@ use limit_args::LimitArgs;
 /// The flags of `sconce serve`. Each is also a key of the config file.
 #[derive(clap::Args)]
 pub struct ServeArgs {
-    /// A Hugging Face id, a folder, a .gguf file or script:FILE. The first is the default model
+    /// A Hugging Face id, a folder, a .gguf or .onnx file, or script:FILE. The first is the default
     #[arg(value_name = "MODEL")]
     models: Vec<String>,
 
@@ -84,7 +84,7 @@ async fn serve(args: ServeArgs, tables: Tables) -> Result<()> {
     let live = Live::start(sandbox.clone(), access.clone(), args.model_args, declared).await?;
 
     let signals = StopSignals::new().context("cannot listen for signals")?;
-    banner::print(address, &live.plugins(), access.needs_key());
+    banner::print(address, &live.plugins(), &live.models(), access.needs_key());
     let app = Arc::new(App {
         sandbox,
         live,

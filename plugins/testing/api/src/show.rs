@@ -3,7 +3,9 @@
 use std::sync::atomic::{AtomicU32, Ordering};
 
 use sconce_sdk::inference::{self, Event};
-use sconce_sdk::{Conversation, Delta, Error, Message, Request, Result, Value, context, json};
+use sconce_sdk::{
+    Conversation, Delta, Error, Message, Request, Result, Segment, Value, context, json,
+};
 
 use crate::wasi_bindings::wasi::cli::environment;
 
@@ -15,6 +17,9 @@ pub fn show(what: &str, request: &Request, body: &Value) -> Result<Value> {
         "request" => surroundings(request),
         "prompt" => prompt(body),
         "events" => events(body),
+        "models" => Ok(inference::models().into()),
+        "embeddings" => embeddings(body),
+        "ranks" => ranks(body),
         _ => Err(Error::invalid("nothing to show by that name")),
     }
 }
@@ -65,4 +70,36 @@ fn events(body: &Value) -> Result<Value> {
         Ok(())
     })?;
     Ok(events.into())
+}
+
+/// Each of the body's `inputs` is a text or a list of tokens. The whole body is the options.
+fn embeddings(body: &Value) -> Result<Value> {
+    let input = |input: &Value| match input.as_str() {
+        Some(text) => vec![Segment::Text(text.to_owned())],
+        None => {
+            let ids = items(input).flat_map(Value::as_u64);
+            vec![Segment::Tokens(ids.map(|id| id as u32).collect())]
+        }
+    };
+    let inputs: Vec<_> = items(&body["inputs"]).map(input).collect();
+    let model = inference::open(body["model"].as_str())?;
+    let embeddings = inference::embed(&model, &inputs, &body.to_string())?.into_iter();
+    Ok(embeddings
+        .map(|one| json!([one.values, one.tokens]))
+        .collect())
+}
+
+fn ranks(body: &Value) -> Result<Value> {
+    let text = |text: &Value| text.as_str().unwrap_or_default().to_owned();
+    let documents: Vec<_> = items(&body["documents"]).map(text).collect();
+    let model = inference::open(body["model"].as_str())?;
+    let ranks = inference::rank(&model, &text(&body["query"]), &documents, &body.to_string())?;
+    Ok(ranks
+        .iter()
+        .map(|one| json!([one.logit, one.tokens]))
+        .collect())
+}
+
+fn items(list: &Value) -> impl Iterator<Item = &Value> {
+    list.as_array().into_iter().flatten()
 }

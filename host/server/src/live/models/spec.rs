@@ -24,7 +24,7 @@ const NONE: &str = "none";
 #[derive(Clone, Debug, Default, Serialize, Deserialize, ToSchema, clap::Args)]
 #[serde(deny_unknown_fields)]
 pub struct ModelSpec {
-    /// A Hugging Face id, a folder, a .gguf file or script:FILE
+    /// A Hugging Face id, a folder, a .gguf or .onnx file, or script:FILE
     #[arg(value_name = "MODEL")]
     pub source: String,
 
@@ -50,6 +50,15 @@ pub struct ModelSpec {
     /// A smaller model of the same vocabulary, to guess ahead, or `none`
     #[arg(long, value_name = "MODEL")]
     draft: Option<String>,
+
+    /// A tokenizer to use in place of its own: a Hugging Face id, a folder or a file, or `none`
+    #[arg(long, value_name = "SOURCE")]
+    tokenizer: Option<String>,
+
+    /// How many of the last tokens it reads, if it is an ONNX graph with no past key-values
+    #[arg(long, value_name = "TOKENS", value_parser = positive())]
+    #[serde(default, deserialize_with = "window")]
+    window: Option<usize>,
 }
 
 impl ModelSpec {
@@ -63,8 +72,11 @@ impl ModelSpec {
 
     /// Takes its relative paths from `folder`.
     pub fn anchor(&mut self, folder: &Path) {
-        let draft = self.draft.iter_mut().filter(|draft| *draft != NONE);
-        for source in draft.chain([&mut self.source]) {
+        let others = self.draft.iter_mut().chain(&mut self.tokenizer);
+        for source in others
+            .filter(|other| *other != NONE)
+            .chain([&mut self.source])
+        {
             *source = anchor::model(source, folder);
         }
     }
@@ -86,6 +98,10 @@ impl ModelSpec {
         if let Some(draft) = &self.draft {
             args.draft = (draft != NONE).then(|| draft.clone());
         }
+        if let Some(tokenizer) = &self.tokenizer {
+            args.tokenizer = (tokenizer != NONE).then(|| tokenizer.clone());
+        }
+        args.window = self.window.or(args.window);
         args.context_length = self.context_length.or(args.context_length);
         args.kv_memory = self.kv_memory.map(ByteSize).or(args.kv_memory);
         args
@@ -131,6 +147,12 @@ fn size<'de, D: Deserializer<'de>>(input: D) -> Result<Option<u64>, D::Error> {
 fn tokens<'de, D: Deserializer<'de>>(input: D) -> Result<Option<usize>, D::Error> {
     let expected = "`context_length` is a whole number";
     number(input, expected, |text| text.parse().ok())
+}
+
+fn window<'de, D: Deserializer<'de>>(input: D) -> Result<Option<usize>, D::Error> {
+    number(input, "`window` is a whole number", |text| {
+        text.parse().ok()
+    })
 }
 
 /// A number, in quotes or not, as a flag of the same name would take it.
