@@ -4,8 +4,14 @@ import math
 
 import openai
 import pytest
+from openai_support import connect
 
 QUESTION = [{"role": "user", "content": "What is the capital of France?"}]
+
+
+@pytest.fixture
+def client(real_server):
+    return connect(real_server)
 
 
 @pytest.fixture

@@ -4,6 +4,7 @@ import secrets
 
 import openai
 import pytest
+from openai_support import connect
 
 
 @pytest.fixture
@@ -11,7 +12,7 @@ def client_with(shared_server):
     def make(*settings):
         name = secrets.token_hex(4)
         shared_server.run("tenant", "add", name, *settings)
-        return shared_server.client(shared_server.run("key", "add", name))
+        return connect(shared_server, shared_server.run("key", "add", name))
 
     return make
 
@@ -28,7 +29,7 @@ def test_a_key_works_until_it_is_revoked(shared_server, client_with):
     shared_server.run("key", "revoke", client.api_key)
     with pytest.raises(openai.APIError, match="has been revoked"):
         list(stream)
-    for refused in [client, shared_server.client("unused")]:
+    for refused in [client, connect(shared_server, "unused")]:
         with pytest.raises(openai.AuthenticationError) as raised:
             refused.models.list()
         assert raised.value.code == "invalid_api_key"

@@ -31,6 +31,11 @@ impl Error {
         Self::new(500, "plugin_failed", message)
     }
 
+    /// What to tell a client, through `on_abort`, if the host stops this plugin in mid-stream.
+    pub fn stopped() -> Self {
+        Self::internal("the server had to stop this reply; its log has the cause")
+    }
+
     /// Sets a key of `extra`.
     #[must_use]
     pub fn with(mut self, key: &str, value: impl Into<Value>) -> Self {
@@ -42,10 +47,18 @@ impl Error {
 
     /// A key of `extra`, such as `param`; null if it is absent.
     pub fn detail(&self, key: &str) -> Value {
-        json::object(&self.extra)
-            .ok()
-            .and_then(|mut extra| extra.remove(key))
-            .unwrap_or_default()
+        json::key(&self.extra, key)
+    }
+
+    /// If this is about the option `option`, makes it about the client's `field`, which set it.
+    #[must_use]
+    pub fn rename_param(mut self, option: &str, field: &str) -> Self {
+        if self.detail("param") != option {
+            return self;
+        }
+        let (old, new) = (format!("`{option}`"), format!("`{field}`"));
+        self.message = self.message.replacen(&old, &new, 1);
+        self.with("param", field)
     }
 
     /// A plain body, for a protocol with no error shape of its own.
@@ -68,5 +81,10 @@ mod tests {
         assert_eq!(error.detail("param"), "n");
         assert_eq!(error.detail("retry_after"), 2);
         assert_eq!(error.detail("plugin"), Value::Null);
+
+        assert_eq!(error.clone().rename_param("m", "count"), error);
+        let renamed = error.rename_param("n", "count");
+        assert_eq!(renamed.message, "`count` is too large");
+        assert_eq!(renamed.detail("param"), "count");
     }
 }

@@ -40,6 +40,16 @@ impl<'a> Fields<'a> {
         self.object.iter().filter(|(_, value)| !value.is_null())
     }
 
+    /// A copy without nulls and without these keys. Give it the fields that a protocol defines,
+    /// and what is left are the options to forward.
+    pub fn except(&self, keys: &[&str]) -> Object {
+        let rest = self
+            .entries()
+            .filter(|(key, _)| !keys.contains(&key.as_str()));
+        rest.map(|(key, value)| (key.clone(), value.clone()))
+            .collect()
+    }
+
     /// What errors call a key.
     pub fn name(&self, key: &str) -> String {
         match self.path.as_str() {

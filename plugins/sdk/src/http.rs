@@ -57,6 +57,34 @@ impl Response {
         self.send(error.status, retry.into_iter().collect(), &body.to_string())
     }
 
+    /// Answers with a stream that `produce` writes, such as lines of JSON.
+    ///
+    /// A failure before the first byte is returned, so that it gets a real status. A later one ends
+    /// the stream with what `failure` makes of it, and so does the host if it stops this plugin.
+    pub fn stream(
+        &self,
+        content_type: &str,
+        failure: impl Fn(&Error) -> String,
+        produce: impl FnOnce() -> Result<()>,
+    ) -> Result<()> {
+        let headers = [
+            ("content-type", content_type),
+            ("cache-control", "no-cache"),
+            // nginx would hold the stream back.
+            ("x-accel-buffering", "no"),
+        ];
+        let headers = headers.map(|(name, value)| (name.to_owned(), value.to_owned()));
+        self.start(200, &headers)?;
+        self.on_abort(failure(&Error::stopped()).as_bytes());
+
+        let Err(error) = produce() else { return Ok(()) };
+        // Only the host knows whether a keep-alive has gone out, and `start` is how to ask.
+        if self.start(error.status, &[]).is_ok() {
+            return Err(error);
+        }
+        self.finish(failure(&error).as_bytes())
+    }
+
     fn send(&self, status: u16, mut headers: Vec<(String, String)>, body: &str) -> Result<()> {
         headers.push(("content-type".to_owned(), "application/json".to_owned()));
         self.start(status, &headers)?;

@@ -1,11 +1,52 @@
 //! Running models. Only an [`Api`](crate::Api) plugin may call these functions.
 
-use crate::{Conversation, Message, Part, Result};
+use base64::Engine;
+use base64::alphabet::STANDARD;
+use base64::engine::{DecodePaddingMode, GeneralPurpose, GeneralPurposeConfig};
+
+use crate::{Error, Media, Model, Result, Segment, Token, Value, json};
 
 pub use crate::bindings::api::sconce::plugin::inference::{
     Candidate, Embedding, Event, Generation, Relevance, Score, Summary, attach, attach_url, chat,
     complete, embed, models, open, rank, ready, render,
 };
+
+/// Opens the model that a client named. With no name or an empty one, it is the first model that
+/// can do `task`: `generate`, `embed` or `rank`.
+pub fn open_for(task: &str, name: Option<&str>) -> Result<Model> {
+    if let Some(name) = name.filter(|name| !name.is_empty()) {
+        return open(Some(name));
+    }
+    let can = |model: &Value| {
+        let tasks = model["tasks"].as_array();
+        tasks.is_some_and(|tasks| tasks.iter().any(|can| can == task))
+    };
+    let described = |text: &String| Value::Object(json::object(text).unwrap_or_default());
+    // If none can, the host says so of the default model when it is asked to.
+    let first = models().iter().map(described).find(can);
+    open(first.as_ref().and_then(|model| model["name"].as_str()))
+}
+
+/// As [`attach`], from base64 in either alphabet, with any line breaks, or from a `data:` URL.
+pub fn attach_base64(text: &str) -> Result<Media> {
+    if text.starts_with("data:") {
+        return attach_url(text);
+    }
+    let bytes = from_base64(text).ok_or_else(|| Error::invalid("an image is not valid base64"))?;
+    attach(&bytes)
+}
+
+fn from_base64(text: &str) -> Option<Vec<u8>> {
+    let standard = text.bytes().filter_map(|byte| match byte {
+        b'-' => Some(b'+'),
+        b'_' => Some(b'/'),
+        _ => (!byte.is_ascii_whitespace()).then_some(byte),
+    });
+    let config =
+        GeneralPurposeConfig::new().with_decode_padding_mode(DecodePaddingMode::Indifferent);
+    let engine = GeneralPurpose::new(&STANDARD, config);
+    engine.decode(standard.collect::<Vec<_>>()).ok()
+}
 
 impl Generation {
     /// Hands each event to `each` as it comes, until the last one or an error.
@@ -19,25 +60,51 @@ impl Generation {
     }
 }
 
-impl Conversation {
-    /// A conversation with no tools and no variables.
-    pub fn new(messages: Vec<Message>) -> Self {
-        Self {
-            messages,
-            tools: Vec::new(),
-            variables: String::new(),
-        }
+impl Summary {
+    /// A key of `extra`, such as `stop` or `decode_ms`; null if it is absent.
+    pub fn detail(&self, key: &str) -> Value {
+        json::key(&self.extra, key)
     }
 }
 
-impl Message {
-    /// A message of plain text.
-    pub fn text(role: &str, text: &str) -> Self {
-        let parts = vec![Part::Text(text.to_owned())];
-        Self {
-            role: role.to_owned(),
-            parts,
-            extra: String::new(),
+impl Model {
+    /// A key of [`Model::describe`], such as `context_length`; null if it is absent.
+    pub fn detail(&self, key: &str) -> Value {
+        json::key(&self.describe(), key)
+    }
+
+    /// Its own name, also when it was opened by an alias.
+    pub fn name(&self) -> String {
+        self.detail("name").as_str().unwrap_or_default().to_owned()
+    }
+
+    /// The tokens that its tokenizer puts before a plain text.
+    pub fn start_tokens(&self) -> Vec<Token> {
+        let ids = self.detail("start_tokens");
+        let ids = ids.as_array().into_iter().flatten();
+        ids.filter_map(|id| Some(id.as_u64()? as Token)).collect()
+    }
+
+    /// A prompt that a client wrote whole, for [`complete`]. Its markers count as such, and it
+    /// gets the model's start tokens unless it spells them.
+    pub fn raw_prompt(&self, text: &str) -> Result<Vec<Segment>> {
+        let (start, markup) = (self.start_tokens(), Segment::Markup(text.to_owned()));
+        Ok(match text.starts_with(&self.detokenize(&start)?) {
+            true => vec![markup],
+            false => vec![Segment::Tokens(start), markup],
+        })
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn base64_is_read_as_people_write_it() {
+        for text in ["+/+/Zg==", "-_-_Zg", "+/+/\r\nZg==\n"] {
+            assert_eq!(from_base64(text).unwrap(), [0xfb, 0xff, 0xbf, b'f']);
         }
+        assert_eq!(from_base64("not base64!"), None);
     }
 }

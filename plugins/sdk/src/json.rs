@@ -22,6 +22,12 @@ pub fn object(text: &str) -> Result<Object> {
     }
 }
 
+/// A key of one of the contract's JSON objects; null if it is absent.
+pub(crate) fn key(text: &str, key: &str) -> Value {
+    let value = object(text).ok().and_then(|mut object| object.remove(key));
+    value.unwrap_or_default()
+}
+
 /// Parses an object that a client wrote, which errors call `what`.
 ///
 /// It may be UTF-8, or UTF-16 with a byte order mark. Half of a surrogate pair, as JavaScript

@@ -9,6 +9,7 @@
 #[doc(hidden)]
 pub mod bindings;
 pub mod context;
+mod conversation;
 mod error;
 #[doc(hidden)]
 pub mod export;
@@ -20,6 +21,7 @@ pub mod json;
 pub mod key_value;
 mod kinds;
 pub mod outbound;
+pub mod reply;
 mod route;
 pub mod sse;
 
@@ -33,5 +35,6 @@ pub use error::Result;
 pub use fields::Fields;
 pub use json::Object;
 pub use kinds::{Api, Formatter, Sampler, Template};
+pub use reply::Reply;
 pub use route::Route;
 pub use serde_json::{self, Value, json};

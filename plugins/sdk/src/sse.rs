@@ -2,6 +2,12 @@
 
 use crate::{Error, Response, Result};
 
+/// The content type of a stream of events.
+pub const CONTENT_TYPE: &str = "text/event-stream; charset=utf-8";
+
+/// A comment, which clients skip.
+pub const KEEP_ALIVE: &[u8] = b": keep-alive\n\n";
+
 /// How a stream stays alive and how it fails.
 #[derive(Clone, Copy, Debug)]
 pub struct EventStream {
@@ -21,31 +27,12 @@ impl Default for EventStream {
 }
 
 impl EventStream {
-    /// Answers with a stream whose events `produce` writes to `response`.
-    ///
-    /// A failure before the first byte is returned, so that it gets a real status. A later one ends
-    /// the stream with the `failure` event, and so does the host if it has to stop this plugin.
+    /// Answers with a stream whose events `produce` writes, as [`Response::stream`] does.
     pub fn send(&self, response: &Response, produce: impl FnOnce() -> Result<()>) -> Result<()> {
-        let headers = [
-            ("content-type", "text/event-stream; charset=utf-8"),
-            ("cache-control", "no-cache"),
-            // nginx would hold the events back.
-            ("x-accel-buffering", "no"),
-        ];
-        response.start(
-            200,
-            &headers.map(|(name, value)| (name.to_owned(), value.to_owned())),
-        )?;
-        response.keep_alive(b": keep-alive\n\n", self.keep_alive_ms);
-        let stopped = Error::internal("the server had to stop this reply; its log has the cause");
-        response.on_abort((self.failure)(&stopped).as_bytes());
-
-        let Err(error) = produce() else { return Ok(()) };
-        // Only the host knows whether a keep-alive has gone out, and `start` is how to ask.
-        if response.start(error.status, &[]).is_ok() {
-            return Err(error);
-        }
-        response.finish((self.failure)(&error).as_bytes())
+        response.stream(CONTENT_TYPE, self.failure, || {
+            response.keep_alive(KEEP_ALIVE, self.keep_alive_ms);
+            produce()
+        })
     }
 }
 

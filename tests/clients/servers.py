@@ -1,0 +1,44 @@
+"""Starts the binary named by SCONCE_BIN, for tests of any client."""
+
+import json
+import os
+import subprocess
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+
+@dataclass
+class Server:
+    binary: str
+    data_dir: Path
+    url: str
+
+    def run(self, *words: str) -> str:
+        """Runs an admin command, and returns what it printed."""
+        command = [self.binary, *words, "--data-dir", str(self.data_dir)]
+        return subprocess.check_output(command, text=True).strip()
+
+
+@contextmanager
+def serving(folder: Path, *arguments: str, **scripts: dict[str, Any]) -> Iterator[Server]:
+    """Runs `sconce serve` with these arguments, and then a scripted model for each keyword."""
+    binary = os.environ.get("SCONCE_BIN")
+    assert binary, "set SCONCE_BIN to the path of the sconce binary"
+    data_dir = folder / "data"
+    command = [binary, "serve", *arguments]
+    for name, script in scripts.items():
+        path = folder / f"{name}.json"
+        path.write_text(json.dumps(script))
+        command.append(f"script:{path}")
+    command += ["--port", "0", "--data-dir", str(data_dir)]
+    with subprocess.Popen(command, stdout=subprocess.PIPE, text=True) as process:
+        try:
+            assert process.stdout is not None
+            line = process.stdout.readline().strip()
+            assert line.startswith("Listening on "), "the server did not start"
+            yield Server(binary, data_dir, line.removeprefix("Listening on "))
+        finally:
+            process.kill()
