@@ -1,6 +1,7 @@
 """The servers that the clients' tests share. Each test file makes its own client.
 
 pip install -r tests/clients/requirements.txt
+npm ci --prefix tests/clients/node
 SCONCE_BIN=target/release/sconce pytest tests/clients
 """
 
@@ -34,11 +35,18 @@ def no_proxy():
 
 @pytest.fixture(scope="session")
 def serve(tmp_path_factory):
-    """Starts a server as `serving` does, which lasts until the last test has run."""
+    """Starts a server as `serving` does, or finds the one that has the same arguments."""
+    running = {}
+
+    def find(*arguments, **scripts):
+        key = repr((arguments, scripts))
+        if key not in running:
+            folder = tmp_path_factory.mktemp("server")
+            running[key] = servers.enter_context(serving(folder, *arguments, **scripts))
+        return running[key]
+
     with ExitStack() as servers:
-        yield lambda *arguments, **scripts: servers.enter_context(
-            serving(tmp_path_factory.mktemp("server"), *arguments, **scripts)
-        )
+        yield find
 
 
 @pytest.fixture(scope="session")

@@ -50,6 +50,11 @@ impl<'a> Fields<'a> {
             .collect()
     }
 
+    /// What errors call the object itself; empty at the top level.
+    pub fn path(&self) -> &str {
+        &self.path
+    }
+
     /// What errors call a key.
     pub fn name(&self, key: &str) -> String {
         match self.path.as_str() {

@@ -1,5 +1,7 @@
 //! Whole bodies, in and out.
 
+use percent_encoding::percent_decode_str;
+
 use crate::{Error, Object, Request, Response, Result, Route, Value, json};
 
 /// The most that one `read` asks for.
@@ -17,6 +19,21 @@ impl Request {
             .into_iter()
             .find(|(key, _)| key == name)
             .map(|(_, value)| value)
+    }
+
+    /// The query's parameters, decoded, for [`Fields`](crate::Fields) to read. Each is a string,
+    /// and the last of a name wins.
+    pub fn parameters(&self) -> Object {
+        let decode = |text: &str| {
+            let spaced = text.replace('+', " ");
+            percent_decode_str(&spaced).decode_utf8_lossy().into_owned()
+        };
+        let query = self.query();
+        let pairs = query.split('&').filter(|pair| !pair.is_empty());
+        let pairs = pairs.map(|pair| pair.split_once('=').unwrap_or((pair, "")));
+        pairs
+            .map(|(name, value)| (decode(name), decode(value).into()))
+            .collect()
     }
 
     /// The rest of the body. The host has already refused one that is over its size limit.

@@ -4,7 +4,7 @@ use base64::Engine;
 use base64::alphabet::STANDARD;
 use base64::engine::{DecodePaddingMode, GeneralPurpose, GeneralPurposeConfig};
 
-use crate::{Error, Media, Model, Result, Segment, Token, Value, json};
+use crate::{Error, Fields, Media, Model, Result, Segment, Token, Value, json};
 
 pub use crate::bindings::api::sconce::plugin::inference::{
     Candidate, Embedding, Event, Generation, Relevance, Score, Summary, attach, attach_url, chat,
@@ -78,11 +78,43 @@ impl Model {
         self.detail("name").as_str().unwrap_or_default().to_owned()
     }
 
+    /// The most tokens that prompt and reply may have together.
+    pub fn context_length(&self) -> u64 {
+        self.detail("context_length").as_u64().unwrap_or(0)
+    }
+
+    /// Token ids are below this.
+    pub fn vocab_size(&self) -> u64 {
+        self.detail("vocab_size").as_u64().unwrap_or(0)
+    }
+
     /// The tokens that its tokenizer puts before a plain text.
     pub fn start_tokens(&self) -> Vec<Token> {
-        let ids = self.detail("start_tokens");
+        self.listed_tokens("start_tokens")
+    }
+
+    /// The tokens that end a reply.
+    pub fn end_tokens(&self) -> Vec<Token> {
+        self.listed_tokens("end_tokens")
+    }
+
+    fn listed_tokens(&self, key: &str) -> Vec<Token> {
+        let ids = self.detail(key);
         let ids = ids.as_array().into_iter().flatten();
         ids.filter_map(|id| Some(id.as_u64()? as Token)).collect()
+    }
+
+    /// Reads a field that gives a length to cut inputs to, for the option `truncate` of [`embed`]
+    /// and [`rank`]. That cuts to the context, so -1 stands for it and anything shorter is refused.
+    pub fn is_asked_to_truncate(&self, body: &Fields, key: &str) -> Result<bool> {
+        let most = self.context_length();
+        match body.integer(key, -1..=i64::MAX)? {
+            Some(length) if length >= 0 && (length as u64) < most => {
+                let complaint = format!("must be -1, or at least the model's {most} tokens");
+                Err(body.error(key, &complaint))
+            }
+            length => Ok(length.is_some()),
+        }
     }
 
     /// A prompt that a client wrote whole, for [`complete`]. Its markers count as such, and it

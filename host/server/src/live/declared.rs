@@ -5,7 +5,7 @@ use std::path::PathBuf;
 
 use anyhow::{Result, bail};
 use bytesize::ByteSize;
-use sconce_sandbox::{Binding, Grant};
+use sconce_sandbox::{Binding, Capability, Grant, Manifest};
 use serde_json::Value;
 
 use super::plugins::Record;
@@ -93,6 +93,14 @@ pub struct DeclaredPlugin {
 }
 
 impl DeclaredPlugin {
+    /// Declares the default grant of a plugin that ships with the server: `key-value`, if it asks
+    /// for that. Storage reaches nothing outside the server, and the grant is one like any other.
+    pub fn grant_storage(&mut self, manifest: &Manifest) {
+        if manifest.capabilities.contains(&Capability::KeyValue) {
+            self.grants.insert(Capability::KeyValue.to_string(), true);
+        }
+    }
+
     pub fn apply(self, record: &mut Record) {
         record.enabled.declare(self.enabled);
         record.settings.declare(self.settings);

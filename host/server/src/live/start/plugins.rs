@@ -40,7 +40,10 @@ impl Live {
             if scan.has_lost(&id.name, record) {
                 record.drop_file();
             }
-            let declared = declared.get(&id.name).cloned().unwrap_or_default();
+            let mut declared = declared.get(&id.name).cloned().unwrap_or_default();
+            if let Some(built_in) = built_in {
+                declared.grant_storage(&built_in.file().manifest);
+            }
             let place = declared.place.clone();
             declared.apply(record);
             record

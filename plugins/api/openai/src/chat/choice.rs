@@ -1,142 +1,113 @@
-//! One choice of a reply. The same code makes its deltas and its whole message, so they agree.
+//! One choice of a reply, as deltas or as a whole message.
 
 use std::mem::take;
 
-use sconce_sdk::inference::{Event, Score, Summary};
-use sconce_sdk::{Delta, Error, Result, ToolCall, Value, json};
+use sconce_sdk::inference::{Event, Summary};
+use sconce_sdk::reply::{Change, Kind, Reply};
+use sconce_sdk::{Result, Value, json};
 
-/// What OpenAI writes for a token too unlikely to have a number, since JSON has no infinity.
-const IMPOSSIBLE: f32 = -9999.0;
+use super::request::ChatRequest;
+use crate::logprobs;
+use crate::wire::{self, List};
 
 /// A generation's events, gathered.
-#[derive(Default)]
 pub struct Choice {
-    /// What makes the ids of this choice's calls unique.
-    id: String,
-    content: String,
-    reasoning: String,
-    calls: Vec<ToolCall>,
-    /// JSON objects between commas. As a `Value`, a long reply's would take tens of megabytes more.
-    logprobs: String,
-    pub summary: Option<Summary>,
+    reply: Reply,
+    calls: usize,
+    /// The scores that have not been sent, if the client asked for any.
+    logprobs: Option<List>,
+    uses_functions: bool,
 }
 
 impl Choice {
-    pub fn new(id: String) -> Self {
+    pub fn new(request: &ChatRequest, call_prefix: String) -> Self {
         Self {
-            id,
-            ..Self::default()
+            reply: Reply::new(call_prefix),
+            calls: 0,
+            logprobs: request.options.has("logprobs").then(List::default),
+            uses_functions: request.uses_functions,
         }
     }
 
     /// Takes an event, and returns the `delta` objects that tell a streaming client of it.
     pub fn accept(&mut self, event: Event) -> Result<Vec<Value>> {
-        let mut deltas = Vec::new();
-        match event {
-            Event::Delta(Delta::Text(text)) if !text.is_empty() => {
-                self.content += &text;
-                deltas.push(json!({"content": text}));
-            }
-            Event::Delta(Delta::Reasoning(text)) if !text.is_empty() => {
-                self.reasoning += &text;
-                deltas.push(json!({"reasoning_content": text}));
-            }
-            Event::Delta(Delta::ToolCall(call)) => {
-                deltas.extend(self.close_call()?);
-                deltas.push(self.open_call(call));
-            }
-            Event::Delta(Delta::ToolCallArguments(text)) => deltas.push(self.add_arguments(&text)?),
-            Event::Score(score) => self.add_score(&score),
-            Event::Finished(summary) => {
-                if summary.reason != "length" {
-                    deltas.extend(self.close_call()?);
-                }
-                self.summary = Some(summary);
-                deltas.push(json!({}));
-            }
-            // A marker that no formatter took is the model's syntax, and not part of its answer.
-            Event::Delta(_) | Event::Other(_) => {}
-        }
-        Ok(deltas)
+        let changes = self.reply.accept(event)?.into_iter();
+        Ok(changes.filter_map(|change| self.delta(change)).collect())
     }
 
-    fn open_call(&mut self, mut call: ToolCall) -> Value {
-        let index = self.calls.len();
-        if call.id.is_empty() || self.calls.iter().any(|earlier| earlier.id == call.id) {
-            call.id = format!("call_{}_{index}", self.id);
-        }
-        let mut delta = call_json(&call);
-        delta["index"] = index.into();
-        self.calls.push(call);
-        json!({"tool_calls": [delta]})
-    }
-
-    fn add_arguments(&mut self, text: &str) -> Result<Value> {
-        let stray = || Error::internal("a formatter sent a call's arguments before the call");
-        self.calls.last_mut().ok_or_else(stray)?.arguments += text;
-        let index = self.calls.len() - 1;
-        Ok(json!({"tool_calls": [{"index": index, "function": {"arguments": text}}]}))
-    }
-
-    /// Clients parse the arguments as JSON, so a call with none gets `{}`.
-    fn close_call(&mut self) -> Result<Option<Value>> {
-        let bare = self
-            .calls
-            .last()
-            .is_some_and(|call| call.arguments.is_empty());
-        bare.then(|| self.add_arguments("{}")).transpose()
-    }
-
-    fn add_score(&mut self, score: &Score) {
-        let token = |bytes: &[u8], logprob: f32| {
-            let logprob = logprob.max(IMPOSSIBLE);
-            json!({"token": String::from_utf8_lossy(bytes), "logprob": logprob, "bytes": bytes})
+    fn delta(&mut self, change: Change) -> Option<Value> {
+        let call = match change {
+            Change::Opened(block) => {
+                let Kind::Call { id, name } = &self.reply.blocks[block].kind else {
+                    return None;
+                };
+                self.calls += 1;
+                call_json(id, name, "")
+            }
+            Change::Grew(block, text) => match self.reply.blocks[block].kind {
+                Kind::Text => return Some(json!({"content": text})),
+                Kind::Reasoning => return Some(json!({"reasoning_content": text})),
+                Kind::Call { .. } => json!({"function": {"arguments": text}}),
+            },
+            Change::Scored(score) => {
+                self.logprobs.as_mut()?.push(logprobs::entry(&score));
+                return None;
+            }
+            Change::Closed(_) => return None,
+            Change::Finished => return Some(json!({})),
         };
-        let mut entry = token(&score.bytes, score.logprob.unwrap_or(IMPOSSIBLE));
-        entry["top_logprobs"] = score
-            .top
-            .iter()
-            .map(|top| token(&top.bytes, top.logprob))
-            .collect();
-        if !self.logprobs.is_empty() {
-            self.logprobs.push(',');
+        if self.uses_functions {
+            return (self.calls == 1).then(|| json!({"function_call": call["function"]}));
         }
-        self.logprobs += &entry.to_string();
+        let mut delta = json!({"tool_calls": [call]});
+        delta["tool_calls"][0]["index"] = (self.calls - 1).into();
+        Some(delta)
     }
 
-    /// The `logprobs` object for the tokens since the last call, as JSON text.
+    /// The `logprobs` for the tokens since the last call, as JSON text.
     pub fn take_logprobs(&mut self) -> String {
-        format!(
-            r#"{{"content":[{}],"refusal":null}}"#,
-            take(&mut self.logprobs)
-        )
+        match &mut self.logprobs {
+            Some(scores) => format!(r#"{{"content":{},"refusal":null}}"#, take(scores)),
+            None => "null".to_owned(),
+        }
+    }
+
+    pub fn summary(&self) -> Option<&Summary> {
+        self.reply.summary.as_ref()
     }
 
     /// `None` until the generation has ended.
     pub fn finish_reason(&self) -> Option<&'static str> {
-        Some(match self.summary.as_ref()?.reason.as_str() {
-            "length" => "length",
-            "content_filter" => "content_filter",
-            _ if !self.calls.is_empty() => "tool_calls",
-            _ => "stop",
+        Some(match wire::finish_reason(self.reply.reason()?) {
+            "stop" | "tool_calls" if self.calls > 0 && self.uses_functions => "function_call",
+            "stop" if self.calls > 0 => "tool_calls",
+            reason => reason,
         })
     }
 
     /// Everything so far, as one message.
     pub fn message(&self) -> Value {
-        let content = (self.calls.is_empty() || !self.content.is_empty()).then_some(&self.content);
+        let (text, reasoning) = (self.reply.text(), self.reply.reasoning());
+        let content = (self.calls == 0 || !text.is_empty()).then_some(text);
         let mut message = json!({"role": "assistant", "content": content, "refusal": null});
-        if !self.reasoning.is_empty() {
-            message["reasoning_content"] = self.reasoning.as_str().into();
+        if !reasoning.is_empty() {
+            message["reasoning_content"] = reasoning.into();
         }
-        if !self.calls.is_empty() {
-            message["tool_calls"] = self.calls.iter().map(call_json).collect();
+        let calls = self.reply.calls();
+        let calls: Vec<_> = calls
+            .map(|(id, name, call)| call_json(id, name, &call.text))
+            .collect();
+        match calls.first() {
+            Some(call) if self.uses_functions => {
+                message["function_call"] = call["function"].clone()
+            }
+            Some(_) => message["tool_calls"] = calls.into(),
+            None => {}
         }
         message
     }
 }
 
-fn call_json(call: &ToolCall) -> Value {
-    let function = json!({"name": call.name, "arguments": call.arguments});
-    json!({"id": call.id, "type": "function", "function": function})
+fn call_json(id: &str, name: &str, arguments: &str) -> Value {
+    json!({"id": id, "type": "function", "function": {"name": name, "arguments": arguments}})
 }

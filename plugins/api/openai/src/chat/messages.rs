@@ -1,6 +1,8 @@
 //! Reading `messages`.
 
-use sconce_sdk::{Fields, Message, Object, Part, Result, ToolCall, Value, json};
+use sconce_sdk::{Fields, Message, Part, Result};
+
+use crate::{content, options};
 
 /// The messages of a request's body.
 pub fn read(body: &Fields) -> Result<Vec<Message>> {
@@ -28,27 +30,14 @@ fn message(message: &Fields) -> Result<Message> {
             .filter(|text| !text.is_empty())
             .map(|text| Part::Reasoning(text.into())),
     );
-    match message.get("content") {
-        Some(Value::String(text)) => parts.push(Part::Text(text.clone())),
-        Some(Value::Array(list)) => {
-            for (index, part) in list.iter().enumerate() {
-                let name = message.name(&format!("content[{index}]"));
-                parts.push(Part::Text(text_of(name, part)?.to_owned()));
-            }
-        }
-        Some(_) => return Err(message.error("content", "must be a string or a list of parts")),
+    match content::parts(message, "content")? {
+        Some(content) => parts.extend(content),
         None if role == "assistant" || role == "tool" => {
-            parts.extend(
-                message
-                    .string("refusal")?
-                    .map(|text| Part::Text(text.into())),
-            );
+            parts.extend(content::parts(message, "refusal")?.unwrap_or_default());
         }
         None => return Err(message.error("content", "is required")),
     }
-    if message.get("audio").is_some() {
-        return Err(message.error("audio", "is not supported: send text"));
-    }
+    options::refuse(message, &["audio"])?;
     for call in message.objects("tool_calls")?.unwrap_or_default() {
         let id = call.string("id")?.unwrap_or_default();
         parts.push(tool_call(id, &call.require("function", Fields::object)?)?);
@@ -56,58 +45,19 @@ fn message(message: &Fields) -> Result<Message> {
     if let Some(function) = message.object("function_call")? {
         parts.push(tool_call("", &function)?);
     }
-
-    let mut extra = Object::new();
-    for key in ["name", "tool_call_id"] {
-        extra.extend(
-            message
-                .string(key)?
-                .map(|value| (key.to_owned(), value.into())),
-        );
-    }
-    Ok(Message {
-        role,
-        parts,
-        extra: Value::Object(extra).to_string(),
-    })
-}
-
-fn text_of(name: String, part: &Value) -> Result<&str> {
-    if let Value::String(text) = part {
-        return Ok(text);
-    }
-    let part = Fields::at(name, part)?;
-    match part.require("type", Fields::string)? {
-        "text" | "input_text" | "output_text" => part.require("text", Fields::string),
-        "refusal" => part.require("refusal", Fields::string),
-        kind @ ("image_url" | "input_audio" | "file") => Err(part.error(
-            "type",
-            &format!("is \"{kind}\", which is not supported: send text"),
-        )),
-        _ => Err(part.error("type", "must be \"text\"")),
-    }
+    Ok(Message::new(&role, parts)
+        .with("name", message.string("name")?)
+        .with("tool_call_id", message.string("tool_call_id")?))
 }
 
 fn tool_call(id: &str, function: &Fields) -> Result<Part> {
-    let arguments = function.read(
-        "arguments",
-        "a string of JSON",
-        |arguments| match arguments {
-            // A call that was cut off, or that the model got wrong, is still valid history.
-            Value::String(text) => Some(json::from_client(text.as_bytes(), "").unwrap_or_default()),
-            _ => arguments.as_object().cloned(),
-        },
-    )?;
-    Ok(Part::ToolCall(ToolCall {
-        id: id.to_owned(),
-        name: function.require("name", Fields::string)?.to_owned(),
-        arguments: Value::Object(arguments.unwrap_or_default()).to_string(),
-        extra: String::new(),
-    }))
+    content::call(id, function.require("name", Fields::string)?, function)
 }
 
 #[cfg(test)]
 mod tests {
+    use sconce_sdk::{ToolCall, Value, json};
+
     use super::*;
 
     fn read(one: Value) -> Result<Message> {
@@ -173,7 +123,8 @@ mod tests {
 
     #[test]
     fn a_bad_message_is_named() {
-        let image = json!([{"type": "text", "text": "a"}, {"type": "image_url", "image_url": {"url": "data:,"}}]);
+        let audio =
+            json!([{"type": "text", "text": "a"}, {"type": "input_audio", "input_audio": {}}]);
         for (message, expected) in [
             (
                 json!("Hi"),
@@ -186,8 +137,8 @@ mod tests {
                 "`messages[0].content` must be a string or a list of parts",
             ),
             (
-                json!({"role": "user", "content": image}),
-                "`messages[0].content[1].type` is \"image_url\", which is not supported: send text",
+                json!({"role": "user", "content": audio}),
+                "`messages[0].content[1].type` is not supported: send text or an image",
             ),
         ] {
             assert_eq!(read(message).unwrap_err().message, expected);

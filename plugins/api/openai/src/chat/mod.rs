@@ -5,58 +5,44 @@ mod messages;
 mod reply;
 mod request;
 
-use sconce_sdk::inference::{self, Event, Generation};
-use sconce_sdk::sse::EventStream;
-use sconce_sdk::{Fields, Request, Response, Result, context, json};
+use sconce_sdk::inference::{self, Event};
+use sconce_sdk::{Fields, Model, Response, Result, context};
 
+use crate::generations;
+use crate::wire::{self, Envelope};
 use reply::Reply;
-use request::ChatRequest;
+pub use request::ChatRequest;
 
-/// Serves one chat completion, streamed or whole.
-pub fn complete(request: &Request, response: &Response) -> Result<()> {
-    let chat = ChatRequest::read(&Fields::new(&request.json()?))?;
-    let model = inference::open(chat.model.as_deref())?;
-    let generations = (0..chat.choices)
-        .map(|index| inference::chat(&model, &chat.conversation, &chat.options_for(index)))
-        .collect::<Result<Vec<_>>>()?;
+pub fn answer(body: &Fields) -> Result<String> {
+    let (model, chat, mut reply) = begin(body, "chat.completion")?;
+    run(&model, &chat, |index, events| reply.gather(index, events))?;
+    Ok(reply.whole())
+}
 
-    let description = json::object(&model.describe())?;
-    let name = Fields::new(&description).require("name", Fields::string)?;
-    let mut reply = Reply::new(
-        &chat,
-        &context::random_id(""),
-        context::now_ms() / 1000,
-        name,
-    );
-
-    if !chat.stream {
-        drain(&generations, |index, events| reply.gather(index, events))?;
-        return response.send_json_text(200, &reply.whole());
-    }
-    let keep_alive = context::config(|config| config.integer("keep_alive_ms", 0..=u32::MAX))?;
-    let stream = EventStream {
-        keep_alive_ms: keep_alive.unwrap_or(0),
-        failure: crate::error::event,
-    };
-    stream.send(response, || {
-        drain(&generations, |index, events| {
-            match reply.chunks(index, events)? {
-                chunks if chunks.is_empty() => Ok(()),
-                chunks => response.write(chunks.as_bytes()),
-            }
+pub fn stream(body: &Fields, response: &Response) -> Result<()> {
+    let (model, chat, mut reply) = begin(body, "chat.completion.chunk")?;
+    wire::stream(response, || {
+        run(&model, &chat, |index, events| {
+            wire::write(response, &reply.chunks(index, events)?)
         })?;
         response.finish(reply.last_chunks().as_bytes())
     })
 }
 
-/// Hands each generation's events to `each` as they come, until all have ended.
-fn drain(
-    generations: &[Generation],
-    mut each: impl FnMut(usize, Vec<Event>) -> Result<()>,
+fn begin(body: &Fields, object: &str) -> Result<(Model, ChatRequest, Reply)> {
+    let model = inference::open_for("generate", body.string("model")?)?;
+    let chat = ChatRequest::read(body)?;
+    let (id, now) = (context::random_id(""), context::now_ms() / 1000);
+    let envelope = Envelope::new(body, &format!("chatcmpl-{id}"), object, now, &model.name())?;
+    let reply = Reply::new(&chat, envelope, &id);
+    Ok((model, chat, reply))
+}
+
+fn run(
+    model: &Model,
+    chat: &ChatRequest,
+    each: impl FnMut(usize, Vec<Event>) -> Result<()>,
 ) -> Result<()> {
-    let generations: Vec<&Generation> = generations.iter().collect();
-    while let Some(index) = inference::ready(&generations) {
-        each(index as usize, generations[index as usize].next()?)?;
-    }
-    Ok(())
+    let start = |index| inference::chat(model, &chat.conversation, &chat.options.for_choice(index));
+    generations::run(chat.choices, start, each).map_err(|error| chat.options.reword(error))
 }
