@@ -4,6 +4,9 @@ import openai
 import pytest
 from openai_support import SCRIPTS, connect, post
 
+# The client calls the whole endpoint deprecated.
+pytestmark = pytest.mark.filterwarnings("ignore:deprecated")
+
 PROMPT = "The capital of France is"
 
 

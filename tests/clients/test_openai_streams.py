@@ -76,6 +76,7 @@ def test_chat_completions(server):
     assert reasons == {"stop", "length", "tool_calls"}
 
 
+@pytest.mark.filterwarnings("ignore:deprecated")
 def test_completions(server):
     completions = connect(server, strict=False).completions
     for pick, prompt, endings in cases():
