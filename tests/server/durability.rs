@@ -197,7 +197,7 @@ fn a_server_starts_on_a_full_disk() {
     // Unlike a full disk, the limit also holds for plugins' memory images, so these are small.
     // On Arm, no image is smaller than SQLite's file.
     let mut server = Setup::hello()
-        .args(crate::harness::NO_BUILT_INS)
+        .only_built_ins(&[])
         .plugin("example-ask-api")
         .plugin("example-plain-template")
         .start();

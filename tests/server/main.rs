@@ -11,6 +11,7 @@ mod chains;
 mod commands;
 mod devices;
 mod durability;
+mod formats;
 mod generation_faults;
 mod guards;
 mod http;

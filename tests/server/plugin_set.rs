@@ -207,10 +207,12 @@ fn conflicting_and_malformed_routes_are_refused_by_name() {
 fn a_flag_that_names_no_plugin_is_refused() {
     for flag in ["--disable-plugin=opnai", "--plugin-config=opnai.a=1"] {
         let message = Setup::hello().args(&[flag]).refusal();
-        assert_contains(
-            &message,
-            "`opnai`; the plugins are: jinja, openai, reasoning, standard",
-        );
+        let (_, known) = message
+            .split_once("`opnai`; the plugins are: ")
+            .expect(&message);
+        for name in ["jinja, ", "openai, ", "reasoning, ", "standard, "] {
+            assert_contains(known, name);
+        }
     }
     assert_contains(
         &Setup::hello().args(&["--plugins", "absent"]).refusal(),
@@ -222,12 +224,10 @@ fn a_flag_that_names_no_plugin_is_refused() {
 fn compiled_code_is_reused_and_a_damaged_or_unwritable_cache_is_harmless() {
     let cache = TempDir::new().unwrap();
     let serve_with = |cache: &std::path::Path| {
-        let mut setup = Setup::hello()
+        let setup = Setup::hello()
+            .only_built_ins(&[])
             .env("SCONCE_CACHE_DIR", cache)
             .plugin("faulty-api");
-        for name in ["jinja", "openai", "reasoning", "standard"] {
-            setup = setup.args(&["--disable-plugin", name]);
-        }
         assert_eq!(
             setup.start().post("/faulty/none", &json!({})).body,
             "survived"

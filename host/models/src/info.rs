@@ -54,6 +54,12 @@ pub struct ModelInfo {
     pub generation_config: Map<String, Value>,
 }
 
+/// Reads a chat template that is to stand in for all of a model's own.
+pub fn read_chat_template(path: &Path) -> Result<BTreeMap<String, String>, Error> {
+    let source = files::read_text(path)?;
+    Ok(BTreeMap::from([(DEFAULT_TEMPLATE.to_owned(), source)]))
+}
+
 /// The part of [`ModelInfo`] that does not depend on the weights.
 pub(crate) struct ChatSettings {
     pub special_tokens: BTreeMap<String, String>,

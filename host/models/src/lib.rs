@@ -17,7 +17,7 @@ mod source;
 mod tokenizer;
 
 pub use error::Error;
-pub use info::ModelInfo;
+pub use info::{ModelInfo, read_chat_template};
 pub use load::{Footprint, LoadOptions, LoadedModel, ModelFiles, load};
 pub use model::{Chunk, Model, PAGE_TOKENS};
 pub use tokenizer::{Marker, Segment, Tokenizer};

@@ -1,5 +1,6 @@
 //! The flags that say how models are loaded and run, for every command that runs one.
 
+use std::path::PathBuf;
 use std::sync::Arc;
 
 use anyhow::{Context, Result, anyhow};
@@ -72,6 +73,10 @@ pub struct ModelArgs {
     #[arg(long, value_name = "MODEL")]
     pub draft: Option<String>,
 
+    /// A file with a chat template, to use in place of the model's own
+    #[arg(long, value_name = "FILE")]
+    pub chat_template: Option<PathBuf>,
+
     /// How long one step may take before /ready reports the engine as wedged
     #[arg(long, value_name = "TIME")]
     #[arg(default_value_t = EngineConfig::default().stall_timeout.into())]
@@ -130,6 +135,11 @@ impl ModelArgs {
         room: &Room,
     ) -> Result<Running> {
         let options = &self.load_options(&placement.backend, room.budget_on(placement.device));
+        let template = self
+            .chat_template
+            .as_deref()
+            .map(sconce_models::read_chat_template);
+        let templates = template.transpose().map_err(without_causes)?;
         let load = |files: ModelFiles, options| files.load(options).map_err(without_causes);
         let left_after = |used| options.max_bytes.map(|most| most - used);
         let LoadedModel {
@@ -156,7 +166,10 @@ impl ModelArgs {
         Ok(Running {
             backend: placement.backend.clone(),
             share: placement.share(weight_bytes + engine.kv_bytes()),
-            info,
+            info: ModelInfo {
+                chat_templates: templates.unwrap_or(info.chat_templates),
+                ..info
+            },
             tokenizer,
             engine,
         })

@@ -102,10 +102,9 @@ fn tenants_compile_one_at_a_time_at_the_lowest_priority_with_no_secrets() {
 fn a_cached_start_runs_no_compiler() {
     let cache = TempDir::new().unwrap();
     let compiles = || {
-        let mut setup = Setup::hello().env("SCONCE_CACHE_DIR", cache.path());
-        for name in ["jinja", "openai", "reasoning"] {
-            setup = setup.args(&["--disable-plugin", name]);
-        }
+        let setup = Setup::hello()
+            .only_built_ins(&["standard"])
+            .env("SCONCE_CACHE_DIR", cache.path());
         let server = setup.env("SCONCE_LOG", "sconce_sandbox=debug").start();
         server.logs("compiling").len()
     };

@@ -28,14 +28,6 @@ pub const CHAT: &str = "/v1/chat/completions";
 pub const TEMPLATE: &str =
     "{% for m in messages %}{{ m.role }}: {{ m.content }}<|end|>{% endfor %}assistant:";
 
-/// The flags that leave out every built-in plugin.
-pub const NO_BUILT_INS: &[&str] = &[
-    "--disable-plugin=jinja",
-    "--disable-plugin=openai",
-    "--disable-plugin=reasoning",
-    "--disable-plugin=standard",
-];
-
 /// A path in the repository.
 pub fn repository(path: &str) -> PathBuf {
     let package = Path::new(env!("CARGO_MANIFEST_DIR"));

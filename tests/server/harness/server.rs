@@ -10,7 +10,7 @@ use std::time::Duration;
 use serde_json::{Value, json};
 use tempfile::TempDir;
 
-use super::{TEMPLATE, merged, plugin, wait_for, wait_within};
+use super::{TEMPLATE, merged, plugin, repository, wait_for, wait_within};
 
 /// A start may include a download.
 const START_PATIENCE: Duration = Duration::from_secs(900);
@@ -71,6 +71,19 @@ impl Setup {
 
     pub fn args(mut self, args: &[&str]) -> Self {
         self.command.args(args);
+        self
+    }
+
+    /// Leaves out every built-in plugin but these.
+    pub fn only_built_ins(mut self, kept: &[&str]) -> Self {
+        for kind in ["api", "formatter", "sampler", "template"] {
+            for folder in repository("plugins").join(kind).read_dir().unwrap() {
+                let name = folder.unwrap().file_name();
+                if !kept.iter().any(|kept| name == *kept) {
+                    self.command.arg("--disable-plugin").arg(name);
+                }
+            }
+        }
         self
     }
 

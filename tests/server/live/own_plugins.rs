@@ -6,7 +6,7 @@ use std::process::Command;
 use serde_json::{Value, json};
 
 use super::{ask_api, hi, ok, refused, stamp, stamp_with, variant};
-use crate::harness::{NO_BUILT_INS, Reply, Server, Setup, ask, assert_contains, plugin};
+use crate::harness::{Reply, Server, Setup, ask, assert_contains, plugin};
 
 impl Server {
     fn uploader(&self, name: &str) -> String {
@@ -65,7 +65,7 @@ fn all_four_kinds_run_for_their_tenant_alone() {
 
 #[test]
 fn a_start_does_not_wait_for_a_tenants_plugins_but_that_tenants_requests_do() {
-    let setup = hi().args(NO_BUILT_INS).env("SCONCE_CACHE_DIR", "cache");
+    let setup = hi().only_built_ins(&[]).env("SCONCE_CACHE_DIR", "cache");
     let mut server = setup.start();
     let (key, other) = (server.uploader("acme"), server.uploader("other"));
     ok(server.add_as(&key, &plugin("example-ask-api")));

@@ -1,8 +1,9 @@
-//! The state machine. It takes one character at a time, so how a reply is cut cannot matter.
+//! The state machine for tags. It takes one character at a time, so how a reply is cut cannot matter.
 
 use std::mem::take;
 
 use sconce_sdk::Delta;
+use sconce_syntax::Output;
 
 use crate::syntax::Syntax;
 
@@ -27,7 +28,7 @@ pub struct Splitter {
     space: String,
     /// What follows `space` and may be the start of a tag.
     partial: String,
-    settled: Vec<Delta>,
+    settled: Output,
 }
 
 impl Splitter {
@@ -37,7 +38,7 @@ impl Splitter {
             place,
             space: String::new(),
             partial: String::new(),
-            settled: Vec::new(),
+            settled: Output::default(),
         }
     }
 
@@ -57,19 +58,23 @@ impl Splitter {
                 // A model may repeat the tag that its prompt ended with.
                 Delta::Marker(_) if self.is_thinking() && token == self.syntax.open.token => {}
                 Delta::Marker(_) if token == self.syntax.open.token => self.enter(Place::Opened),
+                // Thinking about a call is not making one.
+                Delta::Marker(marker) if self.is_thinking() => {
+                    marker.text.chars().for_each(|next| self.character(next));
+                }
                 other => {
                     self.release();
                     self.settled.push(other);
                 }
             }
         }
-        take(&mut self.settled)
+        self.settled.take()
     }
 
     /// Returns what was held back.
     pub fn end(&mut self) -> Vec<Delta> {
         self.release();
-        take(&mut self.settled)
+        self.settled.take()
     }
 
     fn is_thinking(&self) -> bool {
@@ -143,18 +148,12 @@ impl Splitter {
         self.place = Place::Thinking;
         let mut text = take(&mut self.space);
         text.push(next);
-        match self.settled.last_mut() {
-            Some(Delta::Reasoning(earlier)) => earlier.push_str(&text),
-            _ => self.settled.push(Delta::Reasoning(text)),
-        }
+        self.settled.push(Delta::Reasoning(text));
     }
 
     fn answer(&mut self, next: char) {
         self.place = Place::Answer;
-        match self.settled.last_mut() {
-            Some(Delta::Text(earlier)) => earlier.push(next),
-            _ => self.settled.push(Delta::Text(next.into())),
-        }
+        self.settled.push(Delta::Text(next.into()));
     }
 }
 
@@ -212,6 +211,7 @@ mod tests {
             "{a</think>b}c#"
         );
         assert_eq!(run(Place::Start, "\x01\n\n\x02\n\na \x01b\x02 c"), "a {b}c");
+        assert_eq!(run(Place::Opened, "a\x03b\x02c"), "{a<|turn|>b}c");
         assert_eq!(run(Place::Opened, "\x01\na\x02b"), "{a}b");
         assert_eq!(run(Place::Thinking, " a\x02b"), "{ a}b");
         assert_eq!(run(Place::Closed, "\n\na"), "a");

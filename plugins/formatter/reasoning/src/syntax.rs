@@ -1,26 +1,12 @@
 //! How a model marks its thinking, and where its prompt leaves off.
 
 use sconce_sdk::{Fields, Marker, Result, Token};
+use sconce_syntax::Tag;
 
 use crate::splitter::Place;
 
 /// Enough of a prompt's end for a tag and the white space after it, even at one byte a token.
 const TAIL_TOKENS: usize = 96;
-
-/// One end of a thinking block.
-#[derive(Clone, Debug, PartialEq)]
-pub struct Tag {
-    pub text: String,
-    /// Where the vocabulary has the tag as a marker, text that spells it is only text.
-    pub token: Option<Token>,
-}
-
-impl Tag {
-    /// What to look for in text: nothing, if the tag is a marker.
-    pub fn spelling(&self) -> Option<&str> {
-        self.token.is_none().then_some(&self.text)
-    }
-}
 
 /// The tags around a thinking block.
 #[derive(Clone, Debug, PartialEq)]
@@ -34,13 +20,7 @@ impl Syntax {
     pub fn read_all(config: &Fields, markers: &[Marker]) -> Result<Vec<Self>> {
         let tag = |pair: &Fields, key| match pair.require(key, Fields::string)?.trim() {
             "" => Err(pair.error(key, "must not be empty")),
-            text => {
-                let marker = markers.iter().find(|marker| marker.text == text);
-                Ok(Tag {
-                    text: text.to_owned(),
-                    token: marker.map(|marker| marker.token),
-                })
-            }
+            text => Ok(Tag::new(text, markers)),
         };
         let syntax = |pair| {
             Ok(Self {

@@ -52,16 +52,40 @@ pub fn build(conversation: Conversation, has_developer: bool) -> Result<Object> 
 }
 
 /// The messages of a context that [`build`] made.
-pub fn messages(context: &mut Object) -> impl DoubleEndedIterator<Item = &mut Value> {
-    context
-        .get_mut("messages")
-        .and_then(Value::as_array_mut)
-        .into_iter()
-        .flatten()
+pub fn messages(context: &mut Object) -> &mut Vec<Value> {
+    let messages = context.get_mut("messages").and_then(Value::as_array_mut);
+    messages.expect("every context has a list of messages")
+}
+
+/// A message's content, while it is one string.
+pub fn content(message: &Value) -> &str {
+    message["content"].as_str().unwrap_or_default()
+}
+
+/// Adds to a message's content, after `separator` if both sides have something.
+pub fn append(message: &mut Value, separator: &str, more: &str) {
+    if let Value::String(content) = &mut message["content"] {
+        if !content.is_empty() && !more.is_empty() {
+            *content += separator;
+        }
+        *content += more;
+    }
+}
+
+/// A message with nothing but text.
+pub fn said(role: &str, content: &str) -> Value {
+    json!({"role": role, "content": content})
+}
+
+/// Whether a message has the instructions of whoever made the application.
+pub fn is_system(message: &Value) -> bool {
+    message["role"] == "system" || message["role"] == "developer"
 }
 
 fn message(message: Message, has_developer: bool) -> Result<Value> {
-    // Content is always a string: most templates fail on a list, or on none.
+    // Content is a string: most templates fail on a list, or on none. Images cut it into several,
+    // which `images::join` puts together.
+    let mut before_images = Vec::new();
     let (mut content, mut reasoning, mut calls) = (String::new(), String::new(), Vec::new());
     for part in message.parts {
         match part {
@@ -78,9 +102,10 @@ fn message(message: Message, has_developer: bool) -> Result<Value> {
                 written.insert("function".into(), function);
                 calls.push(written);
             }
-            Part::Media(_) | Part::Other(_) => {
+            Part::Media(_) => before_images.push(std::mem::take(&mut content)),
+            Part::Other(_) => {
                 return Err(Error::invalid(
-                    "the jinja template plugin takes only text messages",
+                    "the jinja template plugin takes only text and images",
                 ));
             }
         }
@@ -91,10 +116,13 @@ fn message(message: Message, has_developer: bool) -> Result<Value> {
     } else {
         message.role
     };
-    let mut written = Object::from_iter([
-        ("role".into(), role.into()),
-        ("content".into(), content.into()),
-    ]);
+    let content: Value = if before_images.is_empty() {
+        content.into()
+    } else {
+        before_images.into_iter().chain([content]).collect()
+    };
+    let mut written =
+        Object::from_iter([("role".into(), role.into()), ("content".into(), content)]);
     if !reasoning.is_empty() {
         // transformers offers both names.
         written.insert("thinking".into(), reasoning.as_str().into());

@@ -3,47 +3,49 @@
 mod context;
 mod disguise;
 mod environment;
+mod history;
+mod images;
 mod markers;
 mod python;
 mod render;
+mod repairs;
+mod teach;
 #[cfg(test)]
 mod tests;
 
 use sconce_sdk::context::{config, now_ms};
-use sconce_sdk::{Conversation, Model, Result, Segment, Template, Value, json};
+use sconce_sdk::{Conversation, Fields, Model, Result, Segment, Template, Value, json};
+use sconce_syntax::{chat_template, per_model};
 
+use history::ToolUse;
 use render::ChatTemplate;
 
 struct Jinja;
 
 impl Template for Jinja {
     fn render(model: &Model, conversation: Conversation) -> Result<Option<Vec<Segment>>> {
-        let (source, reasoning_markers) = config(|config| {
+        let (tool_use, reasoning_markers) = config(|config| {
             let markers = config.strings("reasoning_markers")?.unwrap_or_default();
-            let source = config.string("template")?.map(str::to_owned);
-            Ok((source, markers.into_iter().map(str::to_owned).collect()))
+            let tool_use = per_model(config, "write_tools", model, ToolUse::read)?;
+            Ok((tool_use, markers.into_iter().map(str::to_owned).collect()))
         })?;
-        let for_tools = !conversation.tools.is_empty();
-        let Some(source) = source
-            .or_else(|| {
-                for_tools
-                    .then(|| model.chat_template(Some("tool_use")))
-                    .flatten()
-            })
-            .or_else(|| model.chat_template(None))
-        else {
+        let Some(source) = chat_template(model, !conversation.tools.is_empty()) else {
             return Ok(None);
         };
-        let special_tokens = match json::object(&model.describe())?.remove("special_tokens") {
+        let mut description = json::object(&model.describe())?;
+        let special_tokens = match description.remove("special_tokens") {
             Some(Value::Object(tokens)) => tokens,
             _ => Default::default(),
         };
+        let image_placeholder = Fields::new(&description).string("image_placeholder")?;
         let markers = model
             .markers()
             .into_iter()
             .map(|marker| marker.text)
             .collect();
         let template = ChatTemplate {
+            tool_use: tool_use.unwrap_or_else(|| ToolUse::of(&source)),
+            image_placeholder: image_placeholder.map(str::to_owned),
             source,
             special_tokens,
             markers,

@@ -47,9 +47,8 @@ pub struct Markers<'a> {
 }
 
 impl<'a> Markers<'a> {
-    pub fn new(markers: &'a [String], taken: Taken) -> Result<Self> {
+    pub fn new(markers: impl Iterator<Item = &'a String>, taken: Taken) -> Result<Self> {
         let plain: Vec<&str> = markers
-            .iter()
             .map(String::as_str)
             .filter(|m| !m.is_empty())
             .collect();

@@ -9,10 +9,16 @@ use sconce_sdk::{Conversation, Error, Object, Result, Segment, Value};
 use crate::context::{self, ROLES};
 use crate::disguise::Words;
 use crate::environment;
+use crate::history::{self, ToolUse};
+use crate::images::{self, Images};
 use crate::markers::{Markers, Taken};
+use crate::repairs::{self, REPAIRS};
 
 /// Put after the last message to find its end. The space shows whether the template trims.
 const CONTINUE_HERE: &str = "CONTINUE_FINAL_MESSAGE_TAG ";
+
+/// How a client's strings reach the template.
+type Convert<'a> = &'a dyn Fn(&str) -> minijinja::Value;
 
 /// A template, with what it needs to know of its model.
 pub struct ChatTemplate {
@@ -22,6 +28,9 @@ pub struct ChatTemplate {
     pub markers: Vec<String>,
     /// The markers that count as such in an assistant's messages, since templates split on them.
     pub reasoning_markers: Vec<String>,
+    pub tool_use: ToolUse,
+    /// What stands for an image in a prompt, if the model reads them.
+    pub image_placeholder: Option<String>,
     pub now_ms: u64,
 }
 
@@ -29,40 +38,70 @@ impl ChatTemplate {
     /// The prompt. Its `markup` segments are the template's own markers, and all else is `text`.
     pub fn render(&self, conversation: Conversation) -> Result<Vec<Segment>> {
         let words = Words::of(&self.source);
+        let images = Images::of(&conversation, self.image_placeholder.as_ref())?;
         let mut context = context::build(conversation, words.has("developer"))?;
-        let continues = tag_last_message(&mut context);
 
-        let mut markers = self.markers_beside(&context)?;
-        let source = markers.sign(&environment::prepare(&self.source), cannot_be_code)?;
+        let mut markers = self.markers_beside(&context, images.placeholder)?;
+        let is_placeholder = |marker: &str| images.placeholder.is_some_and(|known| known == marker);
+        let source = markers.sign(&environment::prepare(&self.source), |marker| {
+            cannot_be_code(marker) || is_placeholder(marker)
+        })?;
+        let placeholder = images.placeholder.map(|text| markers.sign(text, |_| true));
+        let placeholder = placeholder.transpose()?;
+        images::join(&mut context, placeholder.as_deref());
         self.sign_reasoning(&mut context, &mut markers)?;
+        let is_taught = history::adapt(&mut context, self.tool_use, &words, &mut markers)?;
+        let continues = tag_last_message(&mut context);
+        let mut special_tokens = Object::new();
         for (name, token) in &self.special_tokens {
             let signed = token
                 .as_str()
                 .map(|token| markers.sign(token, |_| true))
                 .transpose()?;
-            context.insert(name.clone(), signed.into());
+            special_tokens.insert(name.clone(), signed.into());
         }
 
         let environment = environment::new(self.now_ms, markers.sentinels());
         let template = environment
             .template_from_str(&source)
             .map_err(|e| reword(&e, &markers))?;
-        let render = |convert: &dyn Fn(&str) -> minijinja::Value| {
-            let variables = context.iter().map(|(name, value)| {
-                let convert = if self.special_tokens.contains_key(name) {
-                    &|text: &str| text.into()
-                } else {
-                    convert
-                };
-                (name.as_str(), context::to_jinja(value, convert))
-            });
+        let render_as_given = |context: &Object, convert: Convert| {
+            let given = context.iter().map(|(name, value)| (name, value, convert));
+            let as_it_is: Convert = &|text| text.into();
+            let own = special_tokens
+                .iter()
+                .map(|(name, value)| (name, value, as_it_is));
+            let variables = given
+                .chain(own)
+                .map(|(name, value, convert)| (name.as_str(), context::to_jinja(value, convert)));
             template.render(minijinja::Value::from_pairs(variables))
         };
+        let form = images::Form::find(placeholder, &words, |probe| {
+            render_as_given(probe, &|text| text.into()).unwrap_or_default()
+        });
+        let render =
+            |context: &Object, convert: Convert| render_as_given(&form.apply(context), convert);
 
-        let signed = render(&|text| text.into()).map_err(|error| reword(&error, &markers))?;
+        let mut outcome = render(&context, &|text| text.into());
+        let is_whole = |outcome: &Result<String, _>, context: &mut Object| matches!(outcome, Ok(prompt) if repairs::shows_system(prompt, context, is_taught));
+        if self.tool_use != ToolUse::AsGiven && !is_whole(&outcome, &mut context) {
+            let mut repaired = context.clone();
+            for repair in REPAIRS {
+                if !repair(&mut repaired) {
+                    continue;
+                }
+                let second = render(&repaired, &|text| text.into());
+                if is_whole(&second, &mut repaired) {
+                    (outcome, context) = (second, repaired);
+                    break;
+                }
+            }
+        }
+        let signed = outcome.map_err(|error| reword(&error, &markers))?;
+
         let (mut prompt, mut places) = markers.unsign(&signed);
         if markers.find(&signed).next().is_some()
-            && let Ok(disguised) = render(&|text| words.disguise(text, &markers).into())
+            && let Ok(disguised) = render(&context, &|text| words.disguise(text, &markers).into())
         {
             let (disguised, _) = markers.unsign(&disguised);
             let built = markers
@@ -75,23 +114,31 @@ impl ChatTemplate {
         if continues {
             prompt.truncate(end_of_last_message(&prompt)?);
         }
-        Ok(segments(&prompt, places))
+        images.place(segments(&prompt, places))
     }
 
-    fn markers_beside(&self, context: &Object) -> Result<Markers<'_>> {
+    /// The model's markers, and the placeholder for images, which need not be one.
+    fn markers_beside<'a>(
+        &'a self,
+        context: &Object,
+        placeholder: Option<&'a String>,
+    ) -> Result<Markers<'a>> {
         let mut taken = Taken::default();
         taken.note(&self.source);
         self.markers.iter().for_each(|marker| taken.note(marker));
         for value in context.values().chain(self.special_tokens.values()) {
             context::each_string(value, &mut |text| taken.note(text));
         }
-        Markers::new(&self.markers, taken)
+        Markers::new(self.markers.iter().chain(placeholder), taken)
     }
 
     fn sign_reasoning(&self, context: &mut Object, markers: &mut Markers) -> Result<()> {
         let is_reasoning =
             |marker: &str| self.reasoning_markers.iter().any(|known| known == marker);
-        for message in context::messages(context).filter(|message| message["role"] == "assistant") {
+        for message in context::messages(context)
+            .iter_mut()
+            .filter(|message| message["role"] == "assistant")
+        {
             if let Value::String(content) = &mut message["content"] {
                 *content = markers.sign(content, is_reasoning)?;
             }
@@ -114,7 +161,7 @@ fn refuse_dropped_roles(context: &mut Object, words: &Words, prompt: &str) -> Re
     let mut seen = Vec::new();
     // A template may change the case of a role.
     let prompt = LazyCell::new(|| prompt.to_lowercase());
-    for (index, message) in context::messages(context).enumerate() {
+    for (index, message) in context::messages(context).iter().enumerate() {
         let role = message["role"].as_str().unwrap_or_default();
         if ROLES.contains(&role) || words.has(role) || seen.contains(&role) {
             continue;
@@ -139,7 +186,7 @@ fn refuse_dropped_roles(context: &mut Object, words: &Words, prompt: &str) -> Re
 fn tag_last_message(context: &mut Object) -> bool {
     let continues = context.get("continue_final_message") == Some(&Value::Bool(true));
     if continues
-        && let Some(last) = context::messages(context).next_back()
+        && let Some(last) = context::messages(context).last_mut()
         && let Value::String(content) = &mut last["content"]
     {
         content.push_str(CONTINUE_HERE);
@@ -199,11 +246,9 @@ fn reword(error: &minijinja::Error, markers: &Markers) -> Error {
         error.line().unwrap_or(1)
     );
     match error.kind() {
-        SyntaxError | BadEscape | UnknownFilter | UnknownFunction | UnknownTest => {
-            Error::internal(format!(
-                "the template cannot be read: {cause}; the setting `jinja.template` replaces it"
-            ))
-        }
+        SyntaxError | BadEscape | UnknownFilter | UnknownFunction | UnknownTest => Error::internal(
+            format!("the template cannot be read: {cause}; `--chat-template` replaces it"),
+        ),
         _ => Error::invalid(format!(
             "the model's chat template cannot render the conversation: {cause}"
         )),

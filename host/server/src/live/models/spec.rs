@@ -47,6 +47,10 @@ pub struct ModelSpec {
     #[serde(default, deserialize_with = "size")]
     kv_memory: Option<u64>,
 
+    /// A file with a chat template, to use in place of its own, or `none`
+    #[arg(long, value_name = "FILE")]
+    chat_template: Option<String>,
+
     /// A smaller model of the same vocabulary, to guess ahead, or `none`
     #[arg(long, value_name = "MODEL")]
     draft: Option<String>,
@@ -67,6 +71,9 @@ impl ModelSpec {
         for source in draft.chain([&mut self.source]) {
             *source = anchor::model(source, folder);
         }
+        if let Some(file) = self.chat_template.as_mut().filter(|file| *file != NONE) {
+            *file = anchor::path(file, folder).display().to_string();
+        }
     }
 
     /// Whether both name the same files.
@@ -82,6 +89,9 @@ impl ModelSpec {
         if let Some(name) = &self.quantize {
             let mut formats = QUANTIZED_FORMATS.into_iter();
             args.quantize = formats.find(|format| format.name() == name);
+        }
+        if let Some(file) = &self.chat_template {
+            args.chat_template = (file != NONE).then(|| file.into());
         }
         if let Some(draft) = &self.draft {
             args.draft = (draft != NONE).then(|| draft.clone());

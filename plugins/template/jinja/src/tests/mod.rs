@@ -1,10 +1,12 @@
 //! Tests of whole renderings.
 
+mod adapting;
 mod reference;
 mod text_stays_text;
 
 use sconce_sdk::{Conversation, Message, Part, Result, Segment, ToolCall, Value, json};
 
+use crate::history::ToolUse;
 use crate::render::ChatTemplate;
 
 /// 2025-03-04 05:06:07 UTC, as in `fixtures/make.py`.
@@ -16,6 +18,8 @@ fn template(source: &str, markers: &[&str]) -> ChatTemplate {
         special_tokens: json::object(r#"{"bos_token": "<s>", "eos_token": "</s>"}"#).unwrap(),
         markers: markers.iter().map(|&marker| marker.to_owned()).collect(),
         reasoning_markers: vec!["<think>".to_owned(), "</think>".to_owned()],
+        tool_use: ToolUse::AsGiven,
+        image_placeholder: None,
         now_ms: NOW_MS,
     }
 }
@@ -65,6 +69,7 @@ fn join(segments: &[Segment], open: &str, close: &str) -> String {
     let show = |segment: &Segment| match segment {
         Segment::Markup(markup) => format!("{open}{markup}{close}"),
         Segment::Text(text) => text.clone(),
+        Segment::Media(media) => format!("{open}image {media}{close}"),
         other => panic!("unexpected {other:?}"),
     };
     segments.iter().map(show).collect()

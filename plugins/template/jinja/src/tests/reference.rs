@@ -5,6 +5,8 @@ use std::path::Path;
 use sconce_sdk::{Segment, Value, json};
 use sha2::{Digest, Sha256};
 
+use crate::history::ToolUse;
+
 use super::{conversation, join, render, template};
 
 fn digest(text: &str) -> String {
@@ -88,6 +90,52 @@ fn published_templates_match_transformers() {
                     "{file}, {name}: {:?}",
                     rendered.map(|all| join(&all, "«", "»"))
                 ));
+            }
+        }
+    }
+    assert!(wrong.is_empty(), "{}", wrong.join("\n"));
+}
+
+/// With tools and history adapted, as the plugin has them. Every conversation renders, each result
+/// is shown, and only the templates that cannot show a conversation differ from transformers.
+#[test]
+#[ignore = "needs SCONCE_SAMPLES"]
+fn published_templates_take_every_conversation() {
+    let samples = std::env::var_os("SCONCE_SAMPLES").unwrap();
+    let cases = fixture(include_str!("../../fixtures/cases.json"));
+    let expected = fixture(include_str!("../../fixtures/expected.json"));
+    let mut wrong = Vec::new();
+    for (file, digests) in expected["templates"].as_object().unwrap() {
+        let source =
+            std::fs::read_to_string(Path::new(&samples).join("chat-templates").join(file)).unwrap();
+        let mut template = template(&source, &markers_in(&source));
+        template.tool_use = ToolUse::of(&source);
+        for (name, case) in cases["conversations"].as_object().unwrap() {
+            let has_tools = case.get("tools").is_some();
+            // The host picks this one only when there are tools.
+            if file.contains("tool_use") && !has_tools {
+                continue;
+            }
+            let prompt = template
+                .render(conversation(case))
+                .map(|all| join(&all, "", ""));
+            let is_right = prompt.as_ref().is_ok_and(|prompt| {
+                let has_calls = case.to_string().contains("tool_calls");
+                let is_adapted = match template.tool_use {
+                    ToolUse::Taught(_) => has_tools,
+                    _ if file.contains("granite") => has_calls,
+                    _ => file.contains("gpt-oss") && name == "parallel_calls",
+                };
+                let recorded = digests[name].as_str().unwrap();
+                let is_same =
+                    digest(prompt) == recorded || ["refused", "failed"].contains(&recorded);
+                let shown = ["Say if x<y", "Zürich", "points", "sun", "done"];
+                let shows_all =
+                    name != "parallel_calls" || shown.iter().all(|part| prompt.contains(part));
+                (is_same || is_adapted) && shows_all
+            });
+            if !is_right {
+                wrong.push(format!("{file}, {name}: {prompt:?}"));
             }
         }
     }
