@@ -12,7 +12,6 @@ mod commands;
 mod constraints;
 mod devices;
 mod durability;
-mod formats;
 mod generation_faults;
 mod guards;
 mod http;
