@@ -139,7 +139,7 @@ fn real_encoders_serve_alone_and_are_loaded_live_and_refuse_other_tasks() {
     ];
     let setup = Setup::model(repository("tests/fixtures/tiny-bert"));
     let server = setup.args(&flags).plugin("faulty-api").start();
-    assert!(!server.stdout().contains("chat"), "{}", server.stdout());
+    assert_contains(&server.stdout(), "/v1/embeddings");
     let described = answer(&server, "/show/models", json!({}));
     let described: Value = serde_json::from_str(described[0].as_str().unwrap()).unwrap();
     let facts = ["tasks", "embedding_length", "context_length"].map(|key| &described[key]);

@@ -23,7 +23,7 @@ mod task;
 mod tokenizer;
 
 pub use error::Error;
-pub use info::ModelInfo;
+pub use info::{ModelInfo, read_chat_template};
 pub use load::{Footprint, LoadOptions, LoadedModel, ModelFiles, OpenOptions, load};
 pub use model::{Chunk, Model, PAGE_TOKENS};
 pub use source::pull;
