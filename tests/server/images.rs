@@ -273,3 +273,54 @@ fn a_url_is_fetched_only_from_a_listed_host_at_every_redirect() {
         "not public",
     );
 }
+
+#[test]
+fn a_chat_about_two_images_gets_the_reference_s_tokens_from_each_family() {
+    let text = |text| json!({ "type": "text", "text": text });
+    let picture = |name| json!({ "type": "image_url", "image_url": image(name) });
+    let (tall, wide) = (picture("tall.png"), picture("wide.png"));
+    for (model, content) in [
+        (
+            "tiny-smolvlm",
+            json!([text("Is "), tall, text(" like\n"), wide, text("?")]),
+        ),
+        (
+            "tiny-minicpm-v",
+            json!([text("Is"), tall, text("like"), wide]),
+        ),
+    ] {
+        let folder = repository("tests/fixtures").join(model);
+        let cases = std::fs::read(folder.join("reference.json")).unwrap();
+        let expected = &serde_json::from_slice::<Value>(&cases).unwrap()[1];
+        let server = Setup::model(folder).args(&["--threads", "1"]).start();
+        let messages = json!([{ "role": "user", "content": content }]);
+        let fields = json!({ "messages": messages, "max_tokens": 8, "logprobs": true });
+        for is_cached in [false, true] {
+            let reply = server.chat(&ask("", fields.clone()));
+            let (scores, usage) = (
+                reply.choice()["logprobs"]["content"].take(),
+                &reply.json()["usage"],
+            );
+            assert_eq!(
+                usage["prompt_tokens"],
+                expected["ids"].as_array().unwrap().len()
+            );
+            assert_eq!(
+                usage["prompt_tokens_details"]["cached_tokens"] != 0,
+                is_cached
+            );
+            for step in 0..8 {
+                let found = scores[step]["logprob"].as_f64().expect(&reply.body);
+                let gap = found - expected["reply"][step][1].as_f64().unwrap();
+                assert!(gap.abs() < 0.01, "{model}, step {step}: {gap}");
+            }
+        }
+    }
+    let blind = Setup::hello().start();
+    let messages = json!([{ "role": "user", "content": [tall] }]);
+    let reply = blind.chat(&ask("", json!({ "messages": messages })));
+    assert_contains(
+        &reply.openai_error(400, "invalid_request"),
+        "reads no images",
+    );
+}

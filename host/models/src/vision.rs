@@ -65,17 +65,17 @@ pub(crate) fn text_config(config: &Fields) -> Result<Fields, Problem> {
 /// Splits a folder's model into its decoder and, if it reads images, its tower.
 pub(crate) fn open_folder(
     folder: &Path,
+    config: &Fields,
 ) -> Result<(DecoderConfig, Checkpoint, Option<Box<TowerFiles>>), Error> {
     let path = folder.join("config.json");
-    let config: Fields = files::read_json(&path)?;
-    let text = text_config(&config).in_file(&path)?;
+    let text = text_config(config).in_file(&path)?;
     DecoderConfig::from_json(&text).in_file(&path)?;
     let architecture: String = config.require("model_type").in_file(&path)?;
     let family: Box<dyn Family> = match architecture.as_str() {
         "idefics3" | "smolvlm" => {
-            Box::new(Idefics::new(&config, &read_processor(folder)?).in_file(folder)?)
+            Box::new(Idefics::new(config, &read_processor(folder)?).in_file(folder)?)
         }
-        "minicpmv" => Box::new(MiniCpm::new(&config, &read_processor(folder)?).in_file(folder)?),
+        "minicpmv" => Box::new(MiniCpm::new(config, &read_processor(folder)?).in_file(folder)?),
         _ => {
             return Checkpoint::from_folder(folder)
                 .map(|(config, checkpoint)| (config, checkpoint, None));

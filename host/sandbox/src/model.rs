@@ -4,7 +4,7 @@ use std::sync::Arc;
 use std::time::{Duration, SystemTime};
 
 use sconce_engine::Engine;
-use sconce_models::{ModelInfo, Tokenizer};
+use sconce_models::{ModelInfo, Task, Tokenizer};
 use serde_json::{Value, json};
 
 use crate::account::{HeapSize, MemoryLease};
@@ -14,7 +14,7 @@ use crate::images::TileCache;
 use crate::{Account, Error};
 
 /// A longer text is tokenized on another thread, so that it does not hold up other streams.
-const INLINE_TEXT_BYTES: usize = 2 << 10;
+pub(crate) const INLINE_TEXT_BYTES: usize = 2 << 10;
 
 /// The most text to tokenize at once, since the tokenizer needs far more memory than the text.
 /// A model with a long context gets [`TEXT_BYTES_PER_POSITION`] if that is more.
@@ -42,6 +42,8 @@ impl ServedModel {
             "architecture": info.architecture,
             "format": info.format,
             "parameters": info.parameters,
+            "tasks": info.tasks,
+            "embedding_length": info.embedding_length,
             "context_length": engine.context_length(),
             "inputs": if info.images.is_some() { &["text", "image"][..] } else { &["text"] },
             "image_placeholder": info.images.as_ref().map(|images| images.placeholder()),
@@ -87,6 +89,25 @@ impl ServedModel {
     /// The engine that runs the model.
     pub fn engine(&self) -> &Engine {
         &self.engine
+    }
+
+    /// Whether it has this among its tasks.
+    pub fn can(&self, task: Task) -> bool {
+        self.info.tasks.contains(&task)
+    }
+
+    /// Refuses a task that the model lacks.
+    pub(crate) fn check_task(&self, task: Task) -> Result<(), Error> {
+        if self.can(task) {
+            return Ok(());
+        }
+        let tasks: Vec<_> = self.info.tasks.iter().map(Task::to_string).collect();
+        let message = format!(
+            "the model {} cannot {task}, and can only {}; name a model that can",
+            self.name(),
+            tasks.join(" and ")
+        );
+        Err(Error::invalid(message).with_param("model"))
     }
 
     /// The bytes of a token, or an error if the vocabulary has no such token.
@@ -164,7 +185,7 @@ fn measure(prompt: &[Segment]) -> (usize, usize) {
         })
 }
 
-fn encode(tokenizer: &Tokenizer, prompt: &[Segment]) -> Result<Vec<u32>, Error> {
+pub(crate) fn encode(tokenizer: &Tokenizer, prompt: &[Segment]) -> Result<Vec<u32>, Error> {
     let segments = prompt.iter().map(borrowed).collect::<Option<Vec<_>>>();
     let segments =
         segments.ok_or_else(|| Error::invalid("an image cannot be used here; send text"))?;

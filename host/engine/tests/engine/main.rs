@@ -1,7 +1,9 @@
 //! Drives the engine through its public interface.
 
 mod device;
+mod encoding;
 mod images;
+mod own_state;
 mod real_model;
 mod tiny;
 
