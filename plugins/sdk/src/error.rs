@@ -61,6 +61,13 @@ impl Error {
         self.with("param", field)
     }
 
+    /// The headers that go with it: `Retry-After`, if it says when.
+    pub fn headers(&self) -> Vec<(String, String)> {
+        let seconds = self.detail("retry_after").as_f64();
+        let header = |seconds: f64| ("retry-after".into(), (seconds.ceil() as u64).to_string());
+        seconds.map(header).into_iter().collect()
+    }
+
     /// A plain body, for a protocol with no error shape of its own.
     pub fn to_json(&self) -> Value {
         json!({ "error": { "code": self.code, "message": self.message } })

@@ -44,17 +44,12 @@ impl Response {
 
     /// Sends a whole JSON response that is already written out.
     pub fn send_json_text(&self, status: u16, body: &str) -> Result<()> {
-        self.send(status, Vec::new(), body)
+        self.send_with(status, Vec::new(), body)
     }
 
     /// Sends `body` with the error's status, and with `Retry-After` if the error says when.
     pub fn send_error(&self, error: &Error, body: &Value) -> Result<()> {
-        let seconds = error
-            .detail("retry_after")
-            .as_f64()
-            .map(|seconds| seconds.ceil() as u64);
-        let retry = seconds.map(|seconds| ("retry-after".to_owned(), seconds.to_string()));
-        self.send(error.status, retry.into_iter().collect(), &body.to_string())
+        self.send_with(error.status, error.headers(), &body.to_string())
     }
 
     /// Answers with a stream that `produce` writes, such as lines of JSON.
@@ -67,13 +62,24 @@ impl Response {
         failure: impl Fn(&Error) -> String,
         produce: impl FnOnce() -> Result<()>,
     ) -> Result<()> {
-        let headers = [
+        self.stream_with(content_type, Vec::new(), failure, produce)
+    }
+
+    /// As [`Response::stream`], with further headers.
+    pub fn stream_with(
+        &self,
+        content_type: &str,
+        mut headers: Vec<(String, String)>,
+        failure: impl Fn(&Error) -> String,
+        produce: impl FnOnce() -> Result<()>,
+    ) -> Result<()> {
+        let usual = [
             ("content-type", content_type),
             ("cache-control", "no-cache"),
             // nginx would hold the stream back.
             ("x-accel-buffering", "no"),
         ];
-        let headers = headers.map(|(name, value)| (name.to_owned(), value.to_owned()));
+        headers.extend(usual.map(|(name, value)| (name.to_owned(), value.to_owned())));
         self.start(200, &headers)?;
         self.on_abort(failure(&Error::stopped()).as_bytes());
 
@@ -85,7 +91,8 @@ impl Response {
         self.finish(failure(&error).as_bytes())
     }
 
-    fn send(&self, status: u16, mut headers: Vec<(String, String)>, body: &str) -> Result<()> {
+    /// As [`Response::send_json_text`], with further headers.
+    pub fn send_with(&self, status: u16, mut headers: Vec<(String, String)>, body: &str) -> Result<()> {
         headers.push(("content-type".to_owned(), "application/json".to_owned()));
         self.start(status, &headers)?;
         self.finish(body.as_bytes())

@@ -15,7 +15,11 @@ pub use crate::bindings::api::sconce::plugin::inference::{
 /// can do `task`: `generate`, `embed` or `rank`.
 pub fn open_for(task: &str, name: Option<&str>) -> Result<Model> {
     if let Some(name) = name.filter(|name| !name.is_empty()) {
-        return open(Some(name));
+        // Ollama's clients list models with this tag, and then use any protocol.
+        return open(Some(name)).or_else(|unknown| match name.strip_suffix(":latest") {
+            Some(name) => open(Some(name)),
+            None => Err(unknown),
+        });
     }
     let can = |model: &Value| {
         let tasks = model["tasks"].as_array();

@@ -6,6 +6,7 @@
 //! Calls to the host exist only in WebAssembly and panic elsewhere. Records, [`Error`], [`Fields`]
 //! and [`mod@json`] work anywhere, so logic that sticks to them runs under plain `cargo test`.
 
+pub mod agents;
 #[doc(hidden)]
 pub mod bindings;
 pub mod context;

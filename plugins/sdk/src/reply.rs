@@ -8,6 +8,10 @@ use std::mem::take;
 use crate::inference::{Event, Generation, Score, Summary};
 use crate::{Delta, Error, Object, Result, json};
 
+/// Where a protocol needs a call's arguments as an object and the model wrote bad JSON, this key
+/// holds what it wrote. The tool then fails, and the model sees why.
+pub const INVALID_JSON: &str = "INVALID_JSON";
+
 /// What a block holds.
 #[derive(Clone, Debug, PartialEq)]
 pub enum Kind {
@@ -146,6 +150,14 @@ impl Reply {
             "end" if self.calls().next().is_some() => "tool_calls",
             reason => reason,
         })
+    }
+
+    /// Whether the reply ended in the middle of this one of its calls.
+    pub fn is_cut_off(&self, call: &Block) -> bool {
+        let is_last = |(.., last)| std::ptr::eq(last, call);
+        self.reason() == Some("length")
+            && self.calls().last().is_some_and(is_last)
+            && call.arguments().is_none()
     }
 
     fn joined(&self, kind: &Kind) -> String {
