@@ -7,6 +7,7 @@ SCONCE_BIN=target/release/sconce pytest tests/clients
 from contextlib import ExitStack
 
 import pytest
+from scripted import SCRIPTS, SETTINGS
 from servers import serving
 
 MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
@@ -56,3 +57,9 @@ def real_server(serve):
 def shared_server(serve):
     """Has `endless`. For tests that make keys, after which a server refuses requests with none."""
     return serve(endless=NEVER_ENDS)
+
+
+@pytest.fixture(scope="session")
+def scripted_server(serve):
+    """Has the models of scripted.py."""
+    return serve(*SETTINGS, **SCRIPTS)

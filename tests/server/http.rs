@@ -36,7 +36,7 @@ fn a_wedged_engine_is_healthy_but_not_ready() {
 fn unknown_paths_and_methods_are_refused() {
     let server = Setup::hello().start();
     for path in [
-        "/",
+        "/api",
         "/v1",
         "//v1/models",
         "/v1/%6dodels",

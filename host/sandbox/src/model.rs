@@ -38,6 +38,7 @@ impl ServedModel {
             "architecture": info.architecture,
             "format": info.format,
             "parameters": info.parameters,
+            "size": info.bytes,
             "context_length": engine.context_length(),
             "vocab_size": tokenizer.vocab_size(),
             "loaded_at": SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default().as_secs(),
@@ -53,6 +54,13 @@ impl ServedModel {
             engine,
             description,
         }
+    }
+
+    /// Tells plugins where it runs.
+    #[must_use]
+    pub fn on_device(mut self, device: &str) -> Self {
+        self.description["device"] = device.into();
+        self
     }
 
     /// The name that requests use.

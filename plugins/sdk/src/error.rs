@@ -61,6 +61,13 @@ impl Error {
         self.with("param", field)
     }
 
+    /// Makes it about the client's `field`, whose name goes before the message.
+    #[must_use]
+    pub fn about(mut self, field: &str) -> Self {
+        self.message = format!("`{field}`: {}", self.message);
+        self.with("param", field)
+    }
+
     /// The headers that go with it: `Retry-After`, if it says when.
     pub fn headers(&self) -> Vec<(String, String)> {
         let seconds = self.detail("retry_after").as_f64();

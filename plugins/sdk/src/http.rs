@@ -92,7 +92,12 @@ impl Response {
     }
 
     /// As [`Response::send_json_text`], with further headers.
-    pub fn send_with(&self, status: u16, mut headers: Vec<(String, String)>, body: &str) -> Result<()> {
+    pub fn send_with(
+        &self,
+        status: u16,
+        mut headers: Vec<(String, String)>,
+        body: &str,
+    ) -> Result<()> {
         headers.push(("content-type".to_owned(), "application/json".to_owned()));
         self.start(status, &headers)?;
         self.finish(body.as_bytes())

@@ -37,6 +37,16 @@ pub(crate) enum Input {
     Prompt(Vec<Segment>),
 }
 
+impl Input {
+    /// A reply is a text of its own, but a completion or a continued message goes on from its prompt.
+    fn starts_a_text(&self) -> bool {
+        let Self::Chat(chat) = self else { return false };
+        let variables: serde_json::Value =
+            serde_json::from_str(&chat.variables).unwrap_or_default();
+        variables["continue_final_message"] != true
+    }
+}
+
 /// Events that were ready together, which the tenant pays for until the API plugin reads them.
 /// `finished` or an error is the last.
 type Batch = Result<(Vec<Event>, MemoryLease), Error>;

@@ -71,6 +71,7 @@ impl Pipeline {
         let chain = scope.plugins.chain(model.name(), &options.pick()?)?;
         let seal = Seal::of(&chain);
         options.check(&seal)?;
+        let starts_a_text = input.starts_a_text();
         let (segments, tools, formatters) = match input {
             Input::Chat(chat) => {
                 let segments = render(&scope, &model, &chain.templates, &chat).await?;
@@ -81,7 +82,6 @@ impl Pipeline {
                 (segments, Vec::new(), None)
             }
         };
-        let is_chat = formatters.is_some();
         model.check_could_fit(&segments)?;
         let (prompt, _) = model.tokenize(scope.account(), segments).await?;
         let kept_bytes = size_of_val(&prompt[..]) + tools.heap_size();
@@ -107,8 +107,7 @@ impl Pipeline {
             },
         )?;
         Ok(Self {
-            // A reply is a text of its own, but a completion goes on from its prompt.
-            speller: Speller::new(is_chat && model.tokenizer.strips_leading_space()),
+            speller: Speller::new(starts_a_text && model.tokenizer.strips_leading_space()),
             events_memory: MemoryLease::new(scope.account()),
             scope,
             turn,
@@ -180,6 +179,12 @@ impl Pipeline {
                 self.progress.cached_tokens = cached_tokens;
                 self.progress.queued = queued;
                 self.progress.started_at = Some(Instant::now());
+                let started = json!({
+                    "type": "started",
+                    "prompt_tokens": self.turn.prompt.len(),
+                    "cached_tokens": cached_tokens,
+                });
+                self.events.push(Event::Other(started.to_string()));
             }
             EngineEvent::PromptScore(score) => self.push_score(score)?,
             EngineEvent::Adjust(pause) => self.policies.adjust(&self.turn, pause).await?,

@@ -91,7 +91,11 @@ impl Input {
 
     /// The members of an object, to follow those that went before.
     fn write(&mut self, object: &Value) -> String {
-        let opening = if replace(&mut self.is_open, true) { ',' } else { '{' };
+        let opening = if replace(&mut self.is_open, true) {
+            ','
+        } else {
+            '{'
+        };
         let text = object.to_string();
         format!("{opening}{}", &text[1..text.len() - 1])
     }

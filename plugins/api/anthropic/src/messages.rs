@@ -130,8 +130,8 @@ impl<'a> Reader<'a, '_> {
 fn combine(messages: Vec<Message>) -> Vec<Message> {
     let mut turns: Vec<Message> = Vec::new();
     for mut message in messages {
-        let mut joins = message.role != "tool"
-            && (turns.last()).is_some_and(|last| last.role == message.role);
+        let mut joins =
+            message.role != "tool" && (turns.last()).is_some_and(|last| last.role == message.role);
         if message.role == "system" {
             if message.parts.is_empty() {
                 continue;

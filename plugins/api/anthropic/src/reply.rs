@@ -61,7 +61,8 @@ impl<'a> Writer<'a> {
                 }
                 Kind::Call { .. } => {
                     let mut input = Input::default();
-                    let text = input.push(&block.text) + &input.finish(self.reply.is_cut_off(block));
+                    let text =
+                        input.push(&block.text) + &input.finish(self.reply.is_cut_off(block));
                     written["input"] = json::object(&text)?.into();
                 }
             }

@@ -95,7 +95,11 @@ impl Ask {
         variables.insert("enable_thinking".into(), thinking.enabled.into());
         if let Some(effort) = history.effort.or(output.string("effort")?) {
             // Templates know three levels.
-            let effort = if matches!(effort, "xhigh" | "max") { "high" } else { effort };
+            let effort = if matches!(effort, "xhigh" | "max") {
+                "high"
+            } else {
+                effort
+            };
             variables.insert("reasoning_effort".into(), effort.into());
         }
         if history.is_prefilled {

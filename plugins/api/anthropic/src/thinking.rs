@@ -42,7 +42,7 @@ impl Thinking {
             Some("omitted") => Shown::Signature,
             _ => Shown::Text,
         };
-        let budget = thinking.integer("budget_tokens", 0..=u32::MAX)?;
+        let budget = thinking.integer("budget_tokens", 0..=i32::MAX as u32)?;
         match thinking.require("type", Fields::string)? {
             "enabled" | "adaptive" | "between_tools" => new(true, budget, shown),
             // The budget stops a model whose template has no switch.

@@ -72,7 +72,9 @@ impl Tools {
                 self.offer(name, true);
                 json!({ "name": name })
             }
-            _ => return Err(choice.error("type", "must be \"auto\", \"any\", \"tool\" or \"none\"")),
+            _ => {
+                return Err(choice.error("type", "must be \"auto\", \"any\", \"tool\" or \"none\""));
+            }
         };
         options.insert("tool_choice".into(), chosen);
         if choice.boolean("disable_parallel_tool_use")? == Some(true) {

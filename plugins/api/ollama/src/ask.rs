@@ -133,12 +133,16 @@ fn options(body: &Fields) -> Result<Object> {
     if body.boolean("logprobs")? == Some(true) {
         options.insert("logprobs".into(), alternatives.into());
     }
-    let schema = body.read("format", "\"json\" or a JSON schema", |format| match format {
-        Value::Object(_) => Some(Some(format.clone())),
-        Value::String(name) if name == "json" => Some(Some(json!({"type": "object"}))),
-        Value::String(name) if name.is_empty() => Some(None),
-        _ => None,
-    })?;
+    let schema = body.read(
+        "format",
+        "\"json\" or a JSON schema",
+        |format| match format {
+            Value::Object(_) => Some(Some(format.clone())),
+            Value::String(name) if name == "json" => Some(Some(json!({"type": "object"}))),
+            Value::String(name) if name.is_empty() => Some(None),
+            _ => None,
+        },
+    )?;
     if let Some(schema) = schema.flatten() {
         options.insert("constraint".into(), json!({ "json_schema": schema }));
     }
@@ -167,7 +171,9 @@ mod tests {
     use super::*;
 
     fn read(body: Value) -> Value {
-        options(&Fields::at("".into(), &body).unwrap()).unwrap().into()
+        options(&Fields::at("".into(), &body).unwrap())
+            .unwrap()
+            .into()
     }
 
     #[test]
@@ -176,7 +182,10 @@ mod tests {
         let expected = json!({
             "max_tokens": 5, "repetition_penalty": 1.1, "repetition_window": 64, "mirostat": 2, "new": 1,
         });
-        assert_eq!(read(json!({"options": given, "new": 1, "mirostat": 0})), expected);
+        assert_eq!(
+            read(json!({"options": given, "new": 1, "mirostat": 0})),
+            expected
+        );
         let given = json!({"repeat_penalty": 2, "repeat_last_n": -1});
         assert_eq!(read(json!({ "options": given }))["repetition_window"], -1);
     }

@@ -38,7 +38,12 @@ pub fn serve(body: &Fields, response: &Response) -> Result<()> {
         }
         with_images(ask.model.raw_prompt(prompt)?, &images)
     } else if !suffix.is_empty() {
-        let unable = || body.error("suffix", "needs a model that was trained to fill in a middle");
+        let unable = || {
+            body.error(
+                "suffix",
+                "needs a model that was trained to fill in a middle",
+            )
+        };
         let markers = infill_markers(&ask.model).ok_or_else(unable)?;
         let [before, between, after] = markers.map(|marker| Segment::Markup(marker.into()));
         let [prefix, suffix] = [prompt, suffix].map(|text| Segment::Text(text.into()));
@@ -105,9 +110,14 @@ mod tests {
 
     #[test]
     fn images_go_to_their_tags_or_after_the_start_tokens() {
-        let (start, markup) = (Segment::Tokens(vec![1]), |text: &str| Segment::Markup(text.into()));
+        let (start, markup) = (Segment::Tokens(vec![1]), |text: &str| {
+            Segment::Markup(text.into())
+        });
         let placed = with_images(vec![start.clone(), markup("a[img-1]b")], &[7, 8, 9]);
         let [first, second, third] = [7, 8, 9].map(Segment::Media);
-        assert_eq!(placed, [start, first, third, markup("a"), second, markup("b")]);
+        assert_eq!(
+            placed,
+            [start, first, third, markup("a"), second, markup("b")]
+        );
     }
 }

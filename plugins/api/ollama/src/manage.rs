@@ -29,6 +29,7 @@ pub fn refusal(path: &str) -> Error {
         "/api/push" => "shares a model by its files, which `sconce model load PATH` serves",
         _ => "adds a model with `sconce model load HUB_ID_OR_PATH --name NAME`",
     };
-    let message = format!("this server's models are not managed through this API: its operator {fix}");
+    let message =
+        format!("this server's models are not managed through this API: its operator {fix}");
     Error::new(400, "not_supported", message)
 }

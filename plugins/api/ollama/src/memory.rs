@@ -37,7 +37,10 @@ pub fn read(body: &Fields) -> Result<Vec<Message>> {
     let complaint = "must be the `context` of an earlier reply from this server";
     let mut messages = messages.ok_or_else(|| body.error("context", complaint))?;
     // Many templates refuse a conversation that starts with the assistant.
-    if messages.first().is_some_and(|first| first.role == "assistant") {
+    if messages
+        .first()
+        .is_some_and(|first| first.role == "assistant")
+    {
         messages.remove(0);
     }
     Ok(messages)
@@ -67,7 +70,10 @@ mod tests {
     use super::*;
 
     fn back(context: impl Into<Value>) -> Result<Vec<Message>> {
-        read(&Fields::at("".into(), &json!({ "context": context.into() }))?)
+        read(&Fields::at(
+            "".into(),
+            &json!({ "context": context.into() }),
+        )?)
     }
 
     #[test]
@@ -85,7 +91,12 @@ mod tests {
 
     #[test]
     fn other_numbers_are_refused() {
-        for context in [json!([1, 2, 3]), json!([FIRST_ROLE + 3]), json!([-1]), json!(["a"])] {
+        for context in [
+            json!([1, 2, 3]),
+            json!([FIRST_ROLE + 3]),
+            json!([-1]),
+            json!(["a"]),
+        ] {
             assert_eq!(back(context).unwrap_err().detail("param"), "context");
         }
     }

@@ -62,7 +62,10 @@ impl<'a> Writer<'a> {
         };
         let unloads = body.get("keep_alive").is_some_and(is_zero);
         let reason = if unloads { "unload" } else { "load" };
-        response.send_json_text(200, &self.line(json!({"done": true, "done_reason": reason})))
+        response.send_json_text(
+            200,
+            &self.line(json!({"done": true, "done_reason": reason})),
+        )
     }
 
     /// Follows a generation to its end.

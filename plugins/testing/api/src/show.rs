@@ -60,6 +60,7 @@ fn events(body: &Value) -> Result<Value> {
             Event::Delta(Delta::Marker(marker)) => json!({ "marker": marker.text }),
             Event::Score(score) => json!({ "score": [score.position, score.token, score.logprob] }),
             Event::Finished(end) => json!({ "finished": [end.reason, end.output_tokens] }),
+            Event::Other(_) => return Ok(()),
             other => json!({ "other": format!("{other:?}") }),
         });
         Ok(())

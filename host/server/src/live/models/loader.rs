@@ -107,7 +107,7 @@ impl Loader {
             "model loaded"
         );
         let model = ServedModel::new(running.info, running.tokenizer, running.engine);
-        let model = Arc::new(model);
+        let model = Arc::new(model.on_device(&share.device.to_string()));
         self.resident.lock().push(Resident {
             name: model.name().to_owned(),
             model: Arc::downgrade(&model),
