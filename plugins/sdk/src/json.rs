@@ -23,7 +23,7 @@ pub fn object(text: &str) -> Result<Object> {
 }
 
 /// A key of one of the contract's JSON objects; null if it is absent.
-pub(crate) fn key(text: &str, key: &str) -> Value {
+pub fn key(text: &str, key: &str) -> Value {
     let value = object(text).ok().and_then(|mut object| object.remove(key));
     value.unwrap_or_default()
 }

@@ -154,7 +154,7 @@ impl Reply {
 
     /// Whether the reply ended in the middle of this one of its calls.
     pub fn is_cut_off(&self, call: &Block) -> bool {
-        let is_last = |(.., last)| std::ptr::eq(last, call);
+        let is_last = |(.., last): (&str, &str, &Block)| std::ptr::eq(last, call);
         self.reason() == Some("length")
             && self.calls().last().is_some_and(is_last)
             && call.arguments().is_none()
