@@ -89,6 +89,13 @@ impl Model {
         ids.filter_map(|id| Some(id.as_u64()? as Token)).collect()
     }
 
+    /// Whether its own template can turn thinking off. If not, a `thinking_budget` of 0 does, at
+    /// the cost of a call to a sampler for each token.
+    pub fn has_thinking_switch(&self) -> bool {
+        let template = self.chat_template(None);
+        template.is_some_and(|source| source.contains("enable_thinking"))
+    }
+
     /// A prompt that a client wrote whole, for [`complete`]. Its markers count as such, and it
     /// gets the model's start tokens unless it spells them.
     pub fn raw_prompt(&self, text: &str) -> Result<Vec<Segment>> {

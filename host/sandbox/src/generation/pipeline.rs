@@ -21,7 +21,7 @@ use crate::account::{HeapSize, MemoryLease};
 use crate::bindings::inference::{Candidate, Event, Score, Summary};
 use crate::bindings::types::Segment;
 use crate::plugin::Chain;
-use crate::{Error, Scope, ServedModel};
+use crate::{Error, Scope, ServedModel, grammar};
 
 /// The most events to gather before the API plugin, and other requests, get a turn.
 const MAX_BATCH_STEPS: usize = 256;
@@ -39,6 +39,7 @@ pub(super) struct Pipeline {
     scope: Arc<Scope>,
     turn: SharedTurn,
     sequence: Sequence,
+    grammar_memory: MemoryLease,
     policies: Policies,
     speller: Speller,
     filters: Filters,
@@ -92,6 +93,11 @@ impl Pipeline {
         let (plan, policies) = Policies::begin(&scope, &chain.samplers, &turn).await?;
         let options = turn.settle()?;
         let stops = StopGate::new(options.stop_strings)?;
+        let grammar = match options.constraint {
+            Some(constraint) => Some(grammar::compile(&scope, &model, constraint).await?),
+            None => None,
+        };
+        let strips_leading_space = starts_a_text && model.tokenizer.strips_leading_space();
         scope.account().throttle.pace_generation().await;
         let sequence = Sequence::submit(
             &scope,
@@ -100,6 +106,8 @@ impl Pipeline {
                 prompt: turn.prompt.clone(),
                 max_tokens: options.max_tokens,
                 stop_tokens: options.stop_tokens,
+                grammar,
+                strips_leading_space,
                 plan,
                 logprobs: options.logprobs,
                 prompt_logprobs: options.prompt_logprobs,
@@ -107,7 +115,8 @@ impl Pipeline {
             },
         )?;
         Ok(Self {
-            speller: Speller::new(starts_a_text && model.tokenizer.strips_leading_space()),
+            speller: Speller::new(strips_leading_space),
+            grammar_memory: MemoryLease::new(scope.account()),
             events_memory: MemoryLease::new(scope.account()),
             scope,
             turn,
@@ -151,8 +160,11 @@ impl Pipeline {
             }
             let ready = self.sequence.try_next()?;
             steps += 1;
-            // A policy may take its time, and the tokens before it should not wait for that.
-            let may_wait = matches!(ready, None | Some(EngineEvent::Adjust(_)));
+            // A policy or a mask takes time, and the tokens before it should not wait for that.
+            let may_wait = matches!(
+                ready,
+                None | Some(EngineEvent::Adjust(_) | EngineEvent::Mask(_))
+            );
             if (may_wait || steps == MAX_BATCH_STEPS) && !self.events.is_empty() {
                 send(Ok(self.take_events()));
             }
@@ -188,6 +200,10 @@ impl Pipeline {
             }
             EngineEvent::PromptScore(score) => self.push_score(score)?,
             EngineEvent::Adjust(pause) => self.policies.adjust(&self.turn, pause).await?,
+            EngineEvent::Mask(job) => {
+                let bytes = self.scope.account().make_masks(job).await?;
+                self.grammar_memory.grow_to(bytes)?;
+            }
             EngineEvent::Token { token, score } => {
                 self.progress
                     .first_token_at

@@ -39,7 +39,7 @@ impl Api for Anthropic {
 
 fn create(body: &Fields, response: &Response) -> Result<()> {
     let model = inference::open_for("generate", body.string("model")?)?;
-    let ask = Ask::read(body)?;
+    let ask = Ask::read(body, &model)?;
     body.require("max_tokens", |_, _| Ok(ask.max_tokens))?;
     let generation = inference::chat(&model, &ask.conversation, &ask.options)?;
     let mut writer = Writer::new(&ask, &context::random_id(""), model.name());
@@ -63,7 +63,7 @@ fn create(body: &Fields, response: &Response) -> Result<()> {
 
 fn count_tokens(body: &Fields, response: &Response) -> Result<()> {
     let model = inference::open_for("generate", body.string("model")?)?;
-    let prompt = inference::render(&model, &Ask::read(body)?.conversation)?;
+    let prompt = inference::render(&model, &Ask::read(body, &model)?.conversation)?;
     let count = json!({ "input_tokens": model.tokenize(&prompt)?.len() });
     response.send_with(200, headers(), &count.to_string())
 }

@@ -2,7 +2,7 @@
 
 use std::collections::HashSet;
 
-use sconce_sdk::{Conversation, Fields, Object, Result, Value, json};
+use sconce_sdk::{Conversation, Fields, Model, Object, Result, Value, json};
 
 use crate::messages;
 use crate::thinking::{Shown, Thinking};
@@ -63,7 +63,7 @@ pub struct Ask {
 }
 
 impl Ask {
-    pub fn read(body: &Fields) -> Result<Self> {
+    pub fn read(body: &Fields, model: &Model) -> Result<Self> {
         for (key, fix) in REFUSED {
             if body.get(key).is_some_and(|value| *value != json!([])) {
                 return Err(body.error(key, &format!("is not supported: {fix}")));
@@ -71,7 +71,7 @@ impl Ask {
         }
         let mut tools = Tools::read(body)?;
         let history = messages::read(body, &mut tools)?;
-        let thinking = Thinking::read(body)?;
+        let thinking = Thinking::read(body, model)?;
         let max_tokens = body.integer("max_tokens", 0..=u32::MAX)?;
         let none = Object::new();
         let output = body.object("output_config")?.unwrap_or(Fields::new(&none));

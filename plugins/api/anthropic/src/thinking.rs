@@ -4,7 +4,7 @@
 //! that the client asked not to see, so that the model has it at the next turn.
 
 use base64::prelude::{BASE64_STANDARD, Engine};
-use sconce_sdk::{Fields, Result};
+use sconce_sdk::{Fields, Model, Result};
 
 /// Tells this plugin's signatures from Anthropic's, which a moved conversation may hold.
 const OURS: &str = "sconce:";
@@ -26,7 +26,7 @@ pub struct Thinking {
 }
 
 impl Thinking {
-    pub fn read(body: &Fields) -> Result<Self> {
+    pub fn read(body: &Fields, model: &Model) -> Result<Self> {
         let new = |enabled, budget, shown| {
             Ok(Self {
                 enabled,
@@ -45,7 +45,7 @@ impl Thinking {
         let budget = thinking.integer("budget_tokens", 0..=i32::MAX as u32)?;
         match thinking.require("type", Fields::string)? {
             "enabled" | "adaptive" | "between_tools" => new(true, budget, shown),
-            // The budget stops a model whose template has no switch.
+            "disabled" if model.has_thinking_switch() => new(false, None, Shown::Nothing),
             "disabled" => new(false, Some(0), Shown::Nothing),
             _ => Err(thinking.error("type", "must be \"enabled\", \"adaptive\" or \"disabled\"")),
         }

@@ -60,8 +60,7 @@ impl Ask {
         let (model, name) = models::open(body, "generate")?;
         let (mut options, mut variables) = (options(body)?, Object::new());
         let think = think(body, &mut variables)?;
-        if think == Some(false) {
-            // This stops a model whose template has no switch.
+        if think == Some(false) && !model.has_thinking_switch() {
             options.insert("thinking_budget".into(), 0.into());
         }
         if let Some(given) = body.object("chat_template_kwargs")? {
