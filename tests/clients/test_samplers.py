@@ -16,7 +16,7 @@ from scripted import (
 )
 
 KEYS = [
-    f"--plugin-config={name}.key=a-key-for-these-tests"
+    f'--plugin-config={name}.key="a key for these tests"'
     for name in ["watermark", "watermark-detector"]
 ]
 LETTERS = {"logits": dict.fromkeys("abcdefghijklmnopqrstuvwxyz", 0)}

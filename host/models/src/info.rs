@@ -8,8 +8,8 @@ use serde_json::{Map, Value};
 
 use crate::error::{Error, InFile, Problem};
 use crate::fields::Fields;
-use crate::files;
 use crate::tokenizer::{self, Tokenizer};
+use crate::{Task, files};
 
 /// The name of the template that is used unless another is asked for.
 pub(crate) const DEFAULT_TEMPLATE: &str = "default";
@@ -42,6 +42,10 @@ pub struct ModelInfo {
     pub parameters: u64,
     /// About how much memory the weights take.
     pub bytes: usize,
+    /// What it can be asked to do. Never empty.
+    pub tasks: Vec<Task>,
+    /// The length of its vectors, if it embeds.
+    pub embedding_length: Option<usize>,
     /// The text of `bos_token`, `eos_token` and the like.
     pub special_tokens: BTreeMap<String, String>,
     /// The ids that the model's tokenizer puts before a plain text.
@@ -52,6 +56,12 @@ pub struct ModelInfo {
     pub chat_templates: BTreeMap<String, String>,
     /// The publisher's generation settings, under transformers' names.
     pub generation_config: Map<String, Value>,
+}
+
+/// Reads a chat template that is to stand in for all of a model's own.
+pub fn read_chat_template(path: &Path) -> Result<BTreeMap<String, String>, Error> {
+    let source = files::read_text(path)?;
+    Ok(BTreeMap::from([(DEFAULT_TEMPLATE.to_owned(), source)]))
 }
 
 /// The part of [`ModelInfo`] that does not depend on the weights.

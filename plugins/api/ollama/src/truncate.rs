@@ -7,7 +7,7 @@ const REPLY_SHARE: u64 = 4;
 
 /// Keeps the system messages, and as many turns from the end as fit. The last is always kept.
 pub fn fit(model: &Model, conversation: &mut Conversation, wanted: Option<u64>) -> Result<()> {
-    let context = model.detail("context_length").as_u64().unwrap_or(0);
+    let context = model.context_length();
     let room = context - wanted.unwrap_or(u64::MAX).min(context / REPLY_SHARE);
     let all = std::mem::take(&mut conversation.messages);
     // A turn starts with the user, so no call is parted from its result.
