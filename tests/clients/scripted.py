@@ -69,7 +69,14 @@ SCRIPTS = {
     "slow": {"chat_template": PLAIN, "step_ms": 150, "replies": [{"text": "Late."}]},
 }
 
-SETTINGS = [f"--plugin-config={name}.keep_alive_ms=50" for name in ["anthropic", "ollama"]]
+SETTINGS = [
+    f"--plugin-config={setting}"
+    for setting in [
+        "anthropic.keep_alive_ms=50",
+        "ollama.keep_alive_ms=50",
+        "jinja.write_tools=false",
+    ]
+]
 
 
 def anthropic_client(server, key="unused"):

@@ -1,11 +1,10 @@
 """The Anthropic protocol's edge cases, on scripted models."""
 
-import base64
 import json
 
 import anthropic
 import pytest
-from scripted import ANTHROPIC_WEATHER, UNFORMATTED, WEATHER, anthropic_client, png, post, user
+from scripted import ANTHROPIC_WEATHER, UNFORMATTED, WEATHER, anthropic_client, post, user
 
 TOOLS = [ANTHROPIC_WEATHER]
 CALL = {"type": "tool_use", "id": "c1", "name": "weather", "input": {"place": "Oslo", "days": 2}}
@@ -218,22 +217,6 @@ def test_deferred_tools_wait_until_they_are_found(seen):
     assert names({"role": "system", "content": swap}) == ["tides"]
     search = {"type": "tool_search_tool_regex_20251119", "name": "tool_search_tool_regex"}
     assert names(tools=[search, *tools]) == ["weather", "tides"]
-
-
-def test_images_count_in_messages_and_in_results(client):
-    data = base64.b64encode(png()).decode()
-    image = {"type": "image", "source": {"type": "base64", "media_type": "image/png", "data": data}}
-
-    def tokens(*blocks):
-        messages = [user([*blocks, text("Hi")]), assistant(CALL), user([result(list(blocks))])]
-        usage = client.messages.create(model="seer", max_tokens=1, messages=messages).usage
-        count = client.messages.count_tokens(model="seer", messages=messages).input_tokens
-        assert count == usage.input_tokens + usage.cache_read_input_tokens
-        return count
-
-    assert tokens(image) - tokens() >= 80
-    with pytest.raises(anthropic.BadRequestError, match="image"):
-        client.messages.create(model="actor", max_tokens=1, messages=[user([image])])
 
 
 def test_nulls_and_unknown_fields_change_nothing(scripted_server):

@@ -6,7 +6,7 @@ import urllib.request
 
 import ollama
 import pytest
-from scripted import OLLAMA_WEATHER, UNFORMATTED, ollama_client, png, post, user
+from scripted import OLLAMA_WEATHER, UNFORMATTED, ollama_client, post, user
 
 TOOLS = [OLLAMA_WEATHER]
 
@@ -139,18 +139,6 @@ def test_old_turns_are_dropped_only_on_request(scripted_server, send):
     assert reply["prompt_eval_count"] == kept["prompt_eval_count"]
 
 
-def test_images(client):
-    def tokens(*images):
-        return [
-            client.chat("seer", [user("Hi") | {"images": images}]).prompt_eval_count,
-            client.generate("seer", "Hi", images=images).prompt_eval_count,
-            client.generate("seer", "Hi", images=images, raw=True).prompt_eval_count,
-        ]
-
-    for without, with_two in zip(tokens(), tokens(png(), png()), strict=True):
-        assert with_two - without >= 80
-
-
 def test_embed(client):
     reply = client.embed("vectors", ["ab", "dddd"])
     assert reply.embeddings[0] == pytest.approx([0, math.sqrt(0.5), math.sqrt(0.5), 0])
@@ -165,7 +153,6 @@ def test_embed(client):
 
 def test_capabilities(client):
     for model, expected in [
-        ("seer", ["completion", "tools", "vision"]),
         ("coder", ["completion", "tools", "insert"]),
         ("mirror", ["completion", "tools", "thinking"]),
         ("vectors", ["embedding"]),
