@@ -5,6 +5,7 @@ use std::panic::AssertUnwindSafe;
 use llguidance::{
     TokenParser,
     api::StopReason,
+    earley::ParserError,
     panic_utils::catch_unwind,
     toktrie::{SimpleVob, TokTrie},
 };
@@ -41,7 +42,7 @@ impl Matcher {
     /// `guesses` up to the first that cannot be drawn. After an error it must not be used.
     pub fn masks(&mut self, drawn: &[u32], guesses: &[u32]) -> Result<Vec<Mask>, Error> {
         let find = AssertUnwindSafe(|| Ok(self.find_masks(drawn, guesses)));
-        catch_unwind(find).map_err(too_complex)?
+        catch_unwind(find).map_err(|_| too_complex(None))?
     }
 
     fn find_masks(&mut self, drawn: &[u32], guesses: &[u32]) -> Result<Vec<Mask>, Error> {
@@ -71,7 +72,9 @@ impl Matcher {
             _ => vec![token],
         };
         for token in tokens {
-            self.parser.consume_token(token).map_err(too_complex)?;
+            self.parser
+                .consume_token(token)
+                .map_err(|_| self.failure())?;
         }
         Ok(())
     }
@@ -103,7 +106,7 @@ impl Matcher {
             Err(_) if self.parser.stop_reason() == StopReason::NoExtensionBias => {
                 return Ok(self.trie().alloc_token_set());
             }
-            Err(error) => return Err(too_complex(error)),
+            Err(_) => return Err(self.failure()),
         };
         if self.strips_space {
             let trie = self.parser.token_env.tok_trie();
@@ -142,7 +145,7 @@ impl Matcher {
             Some(copy) => self.parser = copy,
             None => {
                 let surplus = self.parser.num_tokens() - length;
-                self.parser.rollback(surplus).map_err(too_complex)?;
+                self.parser.rollback(surplus).map_err(|_| self.failure())?;
                 // It is keyed by row number, and the rows are about to be written anew.
                 self.parser.invalidate_bias_cache();
             }
@@ -151,13 +154,21 @@ impl Matcher {
         Ok(seen)
     }
 
+    /// The parser's own error may quote the reply, which no formatter has seen yet.
+    fn failure(&self) -> Error {
+        too_complex(self.parser.parser.get_error())
+    }
+
     fn trie(&self) -> &TokTrie {
         self.parser.token_env.tok_trie()
     }
 }
 
-fn too_complex(cause: impl ToString) -> Error {
-    let cause = in_one_line(&cause.to_string());
+fn too_complex(limit: Option<ParserError>) -> Error {
+    let cause = match limit {
+        Some(limit) => in_one_line(&limit.message()),
+        None => "it has too many ways to go on at one point".to_owned(),
+    };
     Error::Invalid(format!(
         "the grammar is too complex to follow, so simplify it: {cause}"
     ))

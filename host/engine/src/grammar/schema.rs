@@ -11,6 +11,12 @@ const WHITESPACE: &str = r"\x20|(\r?\n){1,2}[\x20\t]{0,40}";
 /// With `\u`, a key could be spelled so that its property's schema would not apply to it.
 const ESCAPES: &str = "nrbtf\\\"";
 
+/// How a schema's text may ask for a character that only `\u` can spell.
+const CONTROL_SIGNS: [&str; 6] = [r"\u", r"\U", r"\x", r"\v", r"\a", "\x7f"];
+
+/// llguidance takes no bound beyond 64 bits, and many schemas give those of their number type.
+const FURTHEST_BOUND: f64 = 9e18;
+
 /// Those that llguidance knows. The standard makes any other a mere note.
 const FORMATS: [&str; 10] = [
     "date",
@@ -36,6 +42,7 @@ pub(super) fn prepare(given: &Value) -> Value {
     let is_on = |setting| schema[SETTINGS][setting] == true;
     let one_of_is_any_of = is_on("lenient") || is_on("coerce_one_of");
     tidy(&mut schema, one_of_is_any_of);
+    let text = schema.to_string();
     let root = schema.as_object_mut();
     if let Some(Value::Object(settings)) =
         root.map(|root| root.entry(SETTINGS).or_insert(json!({})))
@@ -45,8 +52,10 @@ pub(super) fn prepare(given: &Value) -> Value {
             let pattern = settings.entry("whitespace_pattern");
             pattern.or_insert(WHITESPACE.into());
         }
-        let escapes = settings.entry("json_allowed_escapes");
-        escapes.or_insert(ESCAPES.into());
+        if !CONTROL_SIGNS.iter().any(|sign| text.contains(sign)) {
+            let escapes = settings.entry("json_allowed_escapes");
+            escapes.or_insert(ESCAPES.into());
+        }
     }
     schema
 }
@@ -57,11 +66,8 @@ fn tidy(schema: &mut Value, one_of_is_any_of: bool) {
     };
     keywords.retain(|keyword, value| !says_nothing(keyword, value));
     for (keyword, value) in keywords.iter_mut() {
-        let is_bound = keyword.starts_with("min") || keyword.starts_with("max");
-        let is_count = |number: &f64| number.fract() == 0.0 && (0.0..1e15).contains(number);
-        // Some languages write every number as a float.
-        if let Some(count) = value.as_f64().filter(|number| is_bound && is_count(number)) {
-            *value = json!(count as u64);
+        if let Some(number) = value.as_f64().and_then(|number| bound(keyword, number)) {
+            *value = number;
         }
     }
     if !one_of_is_any_of {
@@ -78,10 +84,27 @@ fn tidy(schema: &mut Value, one_of_is_any_of: bool) {
 fn says_nothing(keyword: &str, value: &Value) -> bool {
     match (keyword, value) {
         ("const", _) => false,
+        // The drafts differ in nothing that is enforced, and llguidance knows few of their URLs.
+        ("$schema", _) => true,
         (_, Value::Null) | ("uniqueItems", Value::Bool(false)) => true,
         ("format", Value::String(name)) => !FORMATS.contains(&name.as_str()),
         ("propertyNames", _) => [json!(true), json!({}), json!({"type": "string"})].contains(value),
         _ => false,
+    }
+}
+
+/// A bound that llguidance takes, in place of one that it would not. It is never looser.
+fn bound(keyword: &str, number: f64) -> Option<Value> {
+    match keyword {
+        "maximum" | "exclusiveMaximum" => (number > FURTHEST_BOUND).then(|| json!(FURTHEST_BOUND)),
+        "minimum" | "exclusiveMinimum" => {
+            (number < -FURTHEST_BOUND).then(|| json!(-FURTHEST_BOUND))
+        }
+        // Some languages write every number as a float.
+        "minLength" | "maxLength" | "minItems" | "maxItems" | "minProperties" | "maxProperties" => {
+            (number >= 0.0 && number.fract() == 0.0).then(|| json!(number as i32))
+        }
+        _ => None,
     }
 }
 
@@ -123,7 +146,7 @@ fn named(schema: &Value, keywords: [&str; 2]) -> Vec<String> {
 /// A part as a schema of its own, with what it needs from the root.
 pub(super) fn part_alone(root: &Value, pointer: &str) -> Option<Value> {
     let mut part = root.pointer(pointer)?.as_object()?.clone();
-    for keyword in DEFINITIONS.into_iter().chain([SETTINGS, "$schema"]) {
+    for keyword in DEFINITIONS.into_iter().chain([SETTINGS]) {
         if let Some(value) = root.get(keyword) {
             part.insert(keyword.to_owned(), value.clone());
         }

@@ -79,6 +79,7 @@ fn schema_parser(root: Value, vocabulary: &Vocabulary) -> Result<TokenParser, St
             None if cause.starts_with("oneOf") => {
                 "a value might match several branches of `oneOf`; use `anyOf`".to_owned()
             }
+            None if cause.starts_with("panic") => "a keyword has a value of the wrong kind".into(),
             None => cause,
         };
         format!("the schema cannot be used at `#{place}`: {cause}")

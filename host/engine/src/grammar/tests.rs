@@ -143,6 +143,23 @@ fn schemas_are_read_as_people_write_them() {
         (escaped, r#"{"b":1}"#, r#"{"\u0061":1}"#),
         (json!({"format": "date"}), r#""2024-02-03""#, r#""soon""#),
         (json!({"uniqueItems": false}), "[1,1]", "[1,]"),
+        (json!({"const": "a\x1bb"}), r#""a\u001bb""#, r#""ab""#),
+        (json!({"pattern": r"^a\x1bb$"}), r#""a\u001bb""#, r#""ab""#),
+        (
+            json!({"minimum": f64::MIN, "maximum": u64::MAX}),
+            "-1.5",
+            "99999999999999999999",
+        ),
+        (
+            json!({"maxLength": u64::MAX, "type": "string"}),
+            r#""a""#,
+            "1",
+        ),
+        (
+            json!({"$schema": "https://json-schema.org/draft-07/schema", "const": 1}),
+            "1",
+            "2",
+        ),
         (Value::Bool(true), "7", "seven"),
     ] {
         let schema = JsonSchema(schema);
@@ -159,6 +176,24 @@ fn schemas_are_read_as_people_write_them() {
         let regex = Regex(regex.into());
         assert!(accepts(&regex, good) && !accepts(&regex, bad), "{regex:?}");
     }
+}
+
+#[test]
+fn long_bounded_strings_and_wide_objects_can_be_followed() {
+    let mut long = matcher(&JsonSchema(json!({"maxLength": 65_535})), &[END]);
+    after(&mut long, &tokens("\""));
+    for _ in 0..3000 {
+        after(&mut long, &tokens("ten letter"));
+    }
+    assert_eq!(after(&mut long, &tokens("\"")), [END]);
+
+    let wide = |count| {
+        let properties = (0..count).map(|index| (format!("p{index}"), json!({"type": "null"})));
+        JsonSchema(json!({"properties": Value::from_iter(properties)}))
+    };
+    assert!(accepts(&wide(1000), r#"{"p3":null,"p999":null}"#));
+    let error = matcher(&wide(1500), &[END]).masks(&tokens("{\"p3"), &[]);
+    assert!(error.unwrap_err().to_string().contains("too complex"));
 }
 
 #[test]

@@ -64,8 +64,9 @@ impl Vocabulary {
         *factory.quiet().limits_mut() = ParserLimits {
             // Enough for the schemas of some hundred tools.
             initial_lexer_fuel: 4_000_000,
-            // A state takes a kilobyte or two, in each generation.
-            max_lexer_states: 50_000,
+            // And for an object with a thousand optional properties.
+            max_items_in_row: 5000,
+            step_max_items: 100_000,
             verbose_errors: false,
             ..ParserLimits::default()
         };
