@@ -2,7 +2,7 @@
 
 use serde_json::{Map, Value, json};
 
-use crate::harness::{Server, Setup, ask, assert_contains, merged};
+use crate::harness::{Reply, Server, Setup, ask, assert_contains, merged};
 
 const KEY: &str = "a key of sixteen bytes or more";
 const DETECT: &str = "/watermark/detect";
@@ -213,4 +213,52 @@ fn a_client_cannot_shed_the_watermark_unless_it_is_optional() {
     let optional = marking(letters([1.0; 26])).args(&["--plugin-config=watermark.optional=true"]);
     let text = sample(&optional.start(), 200, json!({ "watermark": false }));
     assert_eq!(detect(&server, &text)["watermarked"], false);
+}
+
+fn parts(reply: &Reply) -> [String; 2] {
+    let message = &reply.choice()["message"];
+    ["reasoning_content", "content"].map(|key| message[key].as_str().unwrap_or("").to_owned())
+}
+
+#[test]
+fn a_thinking_budget_closes_the_reasoning_and_no_marker_leaks() {
+    let close = json!({ "logits": { "</think>": 2, "!": 1 } });
+    let [first, second] = [0xc3, 0xa9].map(|byte| json!({ "bytes": [byte] }));
+    let open = json!({ "marker": "<think>" });
+    let server = Setup::script(json!({
+        "markers": ["<|end|>", "<think>", "</think>"],
+        "replies": [{ "tokens": [open, "a", first, second, "b", "c", close, "7"] }],
+    }))
+    .start();
+    for (fields, expected) in [
+        (json!({ "thinking_budget": -1 }), ["aébc", "7"]),
+        (json!({ "thinking_budget": 5 }), ["aébc", "7"]),
+        (json!({ "thinking_budget": 3 }), ["aé", "c!7"]),
+        (json!({ "thinking_budget": 2 }), ["aé", "c!7"]),
+        (json!({ "thinking_budget": 0 }), ["", "ébc!7"]),
+        (
+            json!({ "thinking_budget": 3, "constraint": { "regex": r"c!\d" } }),
+            ["aé", "c!7"],
+        ),
+    ] {
+        assert_eq!(
+            parts(&server.chat(&ask("go", fields.clone()))),
+            expected,
+            "{fields}"
+        );
+    }
+}
+
+#[test]
+fn a_thinking_budget_spells_out_a_tag_that_is_text() {
+    let server = Setup::script(json!({
+        "chat_template": "{{ messages[0].content }}<think>",
+        "replies": [{ "tokens": ["x"], "repeat": true }],
+    }))
+    .start();
+    let reply = server.chat(&ask(
+        "go",
+        json!({ "thinking_budget": 3, "max_tokens": 13 }),
+    ));
+    assert_eq!(parts(&reply), ["xxx", "xx"]);
 }
