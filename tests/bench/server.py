@@ -53,6 +53,17 @@ class Server:
     def get(self, path: str) -> Any:
         return json.loads(self.read(path, {}))
 
+    def post(self, path: str, body: object) -> Any:
+        connection = http.client.HTTPConnection("127.0.0.1", self.port, timeout=PATIENCE)
+        try:
+            connection.request("POST", path, json.dumps(body))
+            response = connection.getresponse()
+            if response.status != 200:
+                raise RuntimeError(f"the request failed: {response.read()[-500:]!r}")
+            return json.loads(response.read())
+        finally:
+            connection.close()
+
     def read(self, path: str, headers: Mapping[str, str]) -> bytes:
         connection = http.client.HTTPConnection("127.0.0.1", self.port, timeout=PATIENCE)
         try:
