@@ -42,6 +42,7 @@ impl ServedModel {
             "architecture": info.architecture,
             "format": info.format,
             "parameters": info.parameters,
+            "size": info.bytes,
             "tasks": info.tasks,
             "embedding_length": info.embedding_length,
             "context_length": engine.context_length(),
@@ -63,6 +64,13 @@ impl ServedModel {
             tiles: TileCache::default(),
             description,
         }
+    }
+
+    /// Tells plugins where it runs.
+    #[must_use]
+    pub fn on_device(mut self, device: &str) -> Self {
+        self.description["device"] = device.into();
+        self
     }
 
     /// The name that requests use.

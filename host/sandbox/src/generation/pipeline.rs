@@ -73,6 +73,7 @@ impl Pipeline {
         let chain = scope.plugins.chain(model.name(), &options.pick()?)?;
         let seal = Seal::of(&chain);
         options.check(&seal)?;
+        let starts_a_text = input.starts_a_text();
         let (segments, tools, formatters) = match input {
             Input::Chat(chat) => {
                 let segments = render(&scope, &model, &chain.templates, &chat).await?;
@@ -83,7 +84,6 @@ impl Pipeline {
                 (segments, Vec::new(), None)
             }
         };
-        let is_chat = formatters.is_some();
         model.check_could_fit(&segments)?;
         let Prompt {
             tokens: prompt,
@@ -102,8 +102,7 @@ impl Pipeline {
             Some(constraint) => Some(grammar::compile(&scope, &model, constraint).await?),
             None => None,
         };
-        // A reply is a text of its own, but a completion goes on from its prompt.
-        let strips_leading_space = is_chat && model.tokenizer.strips_leading_space();
+        let strips_leading_space = starts_a_text && model.tokenizer.strips_leading_space();
         let tiles = images.tiles(&scope, &model, turn.prompt.len()).await?;
         scope.account().throttle.pace_generation().await;
         let sequence = Sequence::submit(
@@ -199,6 +198,12 @@ impl Pipeline {
                 self.progress.cached_tokens = cached_tokens;
                 self.progress.queued = queued;
                 self.progress.started_at = Some(Instant::now());
+                let started = json!({
+                    "type": "started",
+                    "prompt_tokens": self.turn.prompt.len(),
+                    "cached_tokens": cached_tokens,
+                });
+                self.events.push(Event::Other(started.to_string()));
             }
             EngineEvent::PromptScore(score) => self.push_score(score)?,
             EngineEvent::Adjust(pause) => self.policies.adjust(&self.turn, pause).await?,
