@@ -173,6 +173,22 @@ fn others_are_served_while_the_tower_works_and_a_client_that_leaves_is_counted()
     assert_eq!(server.metric(TILES), 0.0);
 }
 
+#[test]
+fn one_image_does_not_wait_for_a_request_of_many_whoever_sent_it() {
+    let server = seeing(json!({ "step_ms": 5, "images": { "steps": 40 } })).start();
+    let [a, b] = ["a", "b"].map(|name| server.tenant(name, json!({})));
+    let distinct = |mark| json!({ "url": data_url(&[file("tall.png"), vec![mark]].concat()) });
+    let many: Vec<_> = (0..120).map(distinct).collect();
+    let _slow = server.begin_as(&a, SHOW, &json!({ "parts": many }));
+    server.wait_for_load(1, 0);
+    for key in [&a, &b] {
+        let reply = server.send_as(key, "POST", SHOW, &json!({ "parts": [distinct(255)] }));
+        assert_eq!(reply.json()["prompt"], 4);
+    }
+    // The long request had as many turns, and is far from done.
+    assert!((3.0..100.0).contains(&server.metric(TILES)));
+}
+
 /// Answers `/to/LOCATION` with a redirect, `/endless` and `/stall` with bodies that never end,
 /// `/flag` with an image, and anything else with a 404.
 struct Mock {
