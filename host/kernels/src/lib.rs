@@ -35,5 +35,6 @@ pub use gpu::check::Check;
 pub use level::Level;
 pub use matrix::RawMatrix;
 pub use ops::{
-    GatedLinear, Heads, KvCache, Linear, PAGE_TOKENS, RmsNorm, Rope, Rotation, Run, Runs, Steps,
+    Experts, Gate, GatedLinear, HeadNorm, Heads, KvCache, Linear, PAGE_TOKENS, RmsNorm, Rope,
+    Rotation, Routing, Run, Runs, Scoring, Steps, soft_cap,
 };

@@ -1,4 +1,4 @@
-//! Causal attention over paged keys and values.
+//! Attention over paged keys and values.
 //!
 //! A query's context is cut into spans at fixed positions. Each span gives a partial result, and
 //! the partials are merged in order. So the bits are the same whether one thread walks a prompt's
@@ -12,9 +12,10 @@ use super::{
     layout::PANEL,
     memory::{Disjoint, Prefetch, with_scratch},
     packed::STRIP,
+    scores,
     simd::{Kernel, Simd},
 };
-use crate::{Heads, PAGE_TOKENS, Runs};
+use crate::{Heads, PAGE_TOKENS, Runs, Scoring};
 
 /// The positions in a span.
 const SPAN: usize = 8 * PAGE_TOKENS;
@@ -33,13 +34,17 @@ struct Tile<'a> {
     row: usize,
     position: usize,
     tokens: usize,
+    /// How many of the sequence's first positions see each other.
+    prefix: usize,
+    /// The positions that any of its tokens sees.
+    seen: Range<usize>,
     /// Where the partials of its spans are kept, if they are computed apart.
     partials_at: Option<usize>,
 }
 
 impl Tile<'_> {
-    fn spans(&self) -> usize {
-        (self.position + self.tokens).div_ceil(SPAN)
+    fn spans(&self) -> Range<usize> {
+        self.seen.start / SPAN..self.seen.end.div_ceil(SPAN)
     }
 }
 
@@ -51,7 +56,14 @@ fn partial_len(heads: Heads) -> usize {
 
 impl Cpu {
     /// Attends from the queries in `qkv`, whose keys and values are already stored.
-    pub fn attend(&self, pages: &Pages, layer: usize, qkv: &[f32], runs: &Runs<'_>) -> Vec<f32> {
+    pub fn attend(
+        &self,
+        pages: &Pages,
+        layer: usize,
+        qkv: &[f32],
+        runs: &Runs<'_>,
+        scoring: &Scoring,
+    ) -> Vec<f32> {
         let heads = pages.heads;
         let tile_len = |tile: &Tile<'_>| tile.tokens * heads.group() * partial_len(heads);
         let mut tiles = Vec::new();
@@ -59,22 +71,27 @@ impl Cpu {
         let mut partials_len = 0;
         let tile_tokens = (TILE_QUERIES / heads.group()).max(1);
         for head in 0..heads.kv {
-            for (row, run) in runs.with_rows() {
+            for (index, (row, run)) in runs.with_rows().enumerate() {
+                let prefix = runs.prefix(index);
                 for first in (0..run.len).step_by(tile_tokens) {
+                    let (position, tokens) = (run.start + first, tile_tokens.min(run.len - first));
+                    let visible = |token| scoring.visible(position + token, prefix);
                     let mut tile = Tile {
                         pages: run.pages,
                         head,
                         row: row + first,
-                        position: run.start + first,
-                        tokens: tile_tokens.min(run.len - first),
+                        position,
+                        tokens,
+                        prefix,
+                        seen: visible(0).start..visible(tokens - 1).end,
                         partials_at: None,
                     };
-                    if run.len <= SHORT_RUN && tile.spans() > 1 {
+                    if run.len <= SHORT_RUN && tile.spans().len() > 1 {
                         tile.partials_at = Some(partials_len);
-                        partials_len += tile.spans() * tile_len(&tile);
-                        items.extend((0..tile.spans()).map(|span| (tiles.len(), span..span + 1)));
+                        partials_len += tile.spans().len() * tile_len(&tile);
+                        items.extend(tile.spans().map(|span| (tiles.len(), span..span + 1)));
                     } else {
-                        items.push((tiles.len(), 0..tile.spans()));
+                        items.push((tiles.len(), tile.spans()));
                     }
                     tiles.push(tile);
                 }
@@ -90,11 +107,14 @@ impl Cpu {
             let (len, queries) = (tile_len(tile), tile.tokens * heads.group());
             with_scratch(2 * len + queries * (SCORES_STRIDE + heads.dim), |scratch| {
                 let (total, scratch) = scratch.split_at_mut(len);
-                let start = tile.partials_at.map(|at| at + spans.start * len);
+                let start = tile
+                    .partials_at
+                    .map(|at| at + (spans.start - tile.spans().start) * len);
                 self.isa.run(Attend {
                     pages,
                     layer,
                     qkv,
+                    scoring,
                     tile,
                     spans,
                     total,
@@ -113,7 +133,7 @@ impl Cpu {
         tiles.retain(|tile| tile.partials_at.is_some());
         self.pool.run(tiles.len(), &|item| {
             let (tile, len) = (&tiles[item], tile_len(&tiles[item]));
-            let partials = &partials[tile.partials_at.unwrap_or(0)..][..tile.spans() * len];
+            let partials = &partials[tile.partials_at.unwrap_or(0)..][..tile.spans().len() * len];
             with_scratch(len, |total| {
                 total.copy_from_slice(&partials[..len]);
                 for partial in partials[len..].chunks(len) {
@@ -131,6 +151,7 @@ struct Attend<'a> {
     pages: &'a Pages,
     layer: usize,
     qkv: &'a [f32],
+    scoring: &'a Scoring,
     tile: &'a Tile<'a>,
     spans: Range<usize>,
     total: &'a mut [f32],
@@ -144,6 +165,7 @@ impl Kernel for Attend<'_> {
             pages,
             layer,
             qkv,
+            scoring,
             tile,
             spans,
             total,
@@ -155,7 +177,7 @@ impl Kernel for Attend<'_> {
         let (later, scratch) = scratch.split_at_mut(total.len());
         let (scores, queries) = scratch.split_at_mut(rows * SCORES_STRIDE);
 
-        let scale = 1.0 / (heads.dim as f32).sqrt();
+        let scale = scoring.scale(heads);
         for (token, out) in queries.chunks_exact_mut(group * heads.dim).enumerate() {
             let start = (tile.row + token) * heads.width() + tile.head * out.len();
             for (out, query) in out.iter_mut().zip(&qkv[start..]) {
@@ -163,7 +185,7 @@ impl Kernel for Attend<'_> {
             }
         }
 
-        let end = tile.position + tile.tokens;
+        let end = tile.seen.end;
         let table = &tile.pages[..end.div_ceil(PAGE_TOKENS)];
         let block = |index: usize| {
             table.get(index).map_or((&[][..], &[][..]), |&page| {
@@ -176,7 +198,9 @@ impl Kernel for Attend<'_> {
             } else {
                 &mut *later
             };
-            let (start, len) = (span * SPAN, SPAN.min(end - span * SPAN));
+            // Pages before the window would only add zeros.
+            let start = (span * SPAN).max(tile.seen.start / PAGE_TOKENS * PAGE_TOKENS);
+            let len = end.min((span + 1) * SPAN) - start;
             let (first, count) = (start / PAGE_TOKENS, len.div_ceil(PAGE_TOKENS));
 
             for page in 0..count {
@@ -199,10 +223,19 @@ impl Kernel for Attend<'_> {
             }
 
             for (row, scores) in scores.chunks_exact_mut(SCORES_STRIDE).enumerate() {
-                let visible = (tile.position + row / group + 1)
-                    .saturating_sub(start)
-                    .min(len);
-                let (largest, sum) = exponentiate(s, &mut scores[..count * PAGE_TOKENS], visible);
+                let position = tile.position + row / group;
+                let scores = &mut scores[..count * PAGE_TOKENS];
+                if let Some(cap) = scoring.cap {
+                    scores::cap(s, scores, cap);
+                }
+                if let Some(slopes) = &scoring.slopes {
+                    let slope = slopes[tile.head * group + row % group];
+                    scores::tilt(scores, slope, start as i32 - position as i32);
+                }
+                let visible = scoring.visible(position, tile.prefix);
+                let from = visible.start.saturating_sub(start).min(len);
+                let to = visible.end.saturating_sub(start).min(len);
+                let (largest, sum) = scores::exponentiate(s, scores, from..to);
                 partial[(row + 1) * stride - 2..][..2].copy_from_slice(&[largest, sum]);
             }
 
@@ -247,29 +280,6 @@ fn strip(bytes: &[u8], steps: usize) -> dense::Strip<'_, dense::F16> {
         steps,
         element: PhantomData,
     }
-}
-
-/// Turns the first `visible` scores into weights of at most one, and the rest into zeros. Returns
-/// the largest score and the sum of the weights.
-#[inline(always)]
-fn exponentiate<S: Simd>(s: S, scores: &mut [f32], visible: usize) -> (f32, f32) {
-    let (seen, unseen) = scores.split_at_mut(visible.next_multiple_of(S::LANES));
-    if !unseen.is_empty() {
-        unseen.fill(0.0);
-    }
-    seen[visible..].fill(f32::NEG_INFINITY);
-    let mut largest = s.splat(f32::NEG_INFINITY);
-    for vector in seen.chunks_exact(S::LANES) {
-        largest = s.max(largest, s.read(vector));
-    }
-    let largest = s.max_lane(largest);
-    let mut sum = s.splat(0.0);
-    for vector in seen.chunks_exact_mut(S::LANES) {
-        let weights = s.exp(s.sub(s.read(vector), s.splat(largest)));
-        sum = s.add(sum, weights);
-        s.write(vector, weights);
-    }
-    (largest, s.sum_lanes(sum))
 }
 
 /// Merges each query's partial over later positions into its total.

@@ -12,6 +12,7 @@ mod pool;
 mod product;
 mod quantized;
 mod rowwise;
+mod scores;
 mod simd;
 
 use std::mem::MaybeUninit;

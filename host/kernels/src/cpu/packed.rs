@@ -7,7 +7,7 @@ use super::{
     arena::Region,
     layout::{Layout, PANEL, Quantized, with_quantized},
 };
-use crate::{Format, RawMatrix, block::Block, matrix::decode};
+use crate::{Format, Gate, RawMatrix, block::Block, matrix::decode};
 
 /// The rows that are computed together: two panels, one after the other.
 pub const STRIP: usize = 2 * PANEL;
@@ -16,8 +16,8 @@ pub const STRIP: usize = 2 * PANEL;
 pub struct Packed {
     pub(super) format: Format,
     pub(super) columns: usize,
-    /// Whether each strip is a panel of gates and a panel of the values that they gate.
-    pub(super) gated: bool,
+    /// With this, each strip is a panel of gates and a panel of the values that they gate.
+    pub(super) gate: Option<Gate>,
     outputs: usize,
     panel_bytes: usize,
     memory: Region,
@@ -35,17 +35,23 @@ impl Packed {
             .iter()
             .flat_map(|part| (0..part.rows()).map(|row| Some(part.row(row))));
         let rows: Vec<_> = rows.collect();
-        Self::new(cpu, &parts[0], &rows, rows.len(), false)
+        Self::new(cpu, &parts[0], &rows, rows.len(), None)
     }
 
-    /// Interleaves two matrices of one format and shape, for `silu(gate × x) × (up × x)`.
-    pub fn gated(cpu: &Cpu, gate: &RawMatrix, up: &RawMatrix) -> Result<Self> {
+    /// Interleaves two matrices of one format and shape, for `kind(gate × x) × (up × x)`.
+    pub fn gated(cpu: &Cpu, kind: Gate, gate: &RawMatrix, up: &RawMatrix) -> Result<Self> {
         let rows = (0..gate.rows().div_ceil(PANEL) * STRIP).map(|index| {
             let matrix = if index % STRIP < PANEL { gate } else { up };
             let row = index / STRIP * PANEL + index % PANEL;
             (row < matrix.rows()).then(|| matrix.row(row))
         });
-        Self::new(cpu, gate, &rows.collect::<Vec<_>>(), gate.rows(), true)
+        Self::new(
+            cpu,
+            gate,
+            &rows.collect::<Vec<_>>(),
+            gate.rows(),
+            Some(kind),
+        )
     }
 
     fn new(
@@ -53,7 +59,7 @@ impl Packed {
         like: &RawMatrix,
         rows: &[Option<&[u8]>],
         outputs: usize,
-        gated: bool,
+        gate: Option<Gate>,
     ) -> Result<Self> {
         assert!(Self::fits(like));
         let (format, columns) = (like.format(), like.columns());
@@ -77,7 +83,7 @@ impl Packed {
         Ok(Self {
             format,
             columns,
-            gated,
+            gate,
             outputs,
             panel_bytes,
             memory,

@@ -8,6 +8,7 @@ use super::{
     Cpu, Packed,
     activations::{Quantize, Slice},
     dense::{self, Element},
+    gelu::gelu,
     layout::{PANEL, SLICE, with_quantized},
     memory::{Disjoint, Prefetch, with_scratch},
     packed::STRIP,
@@ -15,7 +16,7 @@ use super::{
     rowwise::FLOATS_PER_ITEM,
     simd::{Kernel, Simd},
 };
-use crate::{Format, block::Scheme};
+use crate::{Format, Gate, block::Scheme};
 
 /// The input of a band of rows stays in a core's L2 cache while the strips stream past it.
 const BAND_BYTES: usize = 256 << 10;
@@ -49,7 +50,7 @@ impl Cpu {
         let (input, input_bytes) = self.prepare(weights, input);
         let bands = input_bytes.div_ceil(BAND_BYTES);
         let band_rows = rows.div_ceil(bands).next_multiple_of(BAND_STEP).min(rows);
-        let strip_outputs = if weights.gated { PANEL } else { STRIP };
+        let strip_outputs = if weights.gate.is_some() { PANEL } else { STRIP };
         let scratch_len = band_rows * STRIP + quantized::scratch_len(weights.columns);
         let strips = weights.strips();
         let out = Disjoint::new(out);
@@ -71,7 +72,7 @@ impl Cpu {
                 self.multiply(weights, strip, &input, band, room);
                 self.isa.run(Deliver {
                     sums: sums.as_chunks_mut().0,
-                    gated: weights.gated,
+                    gate: weights.gate,
                     out: &out,
                     start,
                     count: strip_outputs.min(weights.outputs() - first),
@@ -187,7 +188,7 @@ impl Cpu {
 /// Adds the first `count` results of each row of a strip to their place in the output.
 struct Deliver<'a> {
     sums: &'a mut [[f32; STRIP]],
-    gated: bool,
+    gate: Option<Gate>,
     out: &'a Disjoint<'a, f32>,
     start: usize,
     count: usize,
@@ -198,11 +199,16 @@ impl Kernel for Deliver<'_> {
     #[inline(always)]
     fn compute<S: Simd>(self, s: S) {
         for (row, sums) in self.sums.iter_mut().enumerate() {
-            if self.gated {
+            if let Some(kind) = self.gate {
                 for at in (0..PANEL).step_by(S::LANES) {
                     let (gate, value) = (s.read(&sums[at..]), s.read(&sums[PANEL + at..]));
-                    let damping = s.add(s.splat(1.0), s.exp(s.sub(s.splat(0.0), gate)));
-                    s.write(&mut sums[at..], s.mul(s.div(gate, damping), value));
+                    let gate = match kind {
+                        Gate::Silu => {
+                            s.div(gate, s.add(s.splat(1.0), s.exp(s.sub(s.splat(0.0), gate))))
+                        }
+                        Gate::Gelu(kind) => gelu(s, kind, gate),
+                    };
+                    s.write(&mut sums[at..], s.mul(gate, value));
                 }
             }
             let start = self.start + row * self.width;

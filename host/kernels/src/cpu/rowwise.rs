@@ -24,6 +24,27 @@ impl Cpu {
         out
     }
 
+    /// Normalizes the first heads of each row in place: as many as there are `weights` for.
+    pub fn norm_heads(
+        &self,
+        rows: &mut [f32],
+        width: usize,
+        weights: &[f32],
+        dim: usize,
+        epsilon: f32,
+    ) {
+        self.pool
+            .chunks(rows, FLOATS_PER_ITEM.next_multiple_of(width), |_, rows| {
+                self.isa.run(NormHeads {
+                    rows,
+                    width,
+                    weights,
+                    dim,
+                    epsilon,
+                });
+            });
+    }
+
     /// Adds `bias` to each row.
     pub fn add_bias(&self, rows: &mut [f32], bias: &[f32]) {
         let len = (4 * FLOATS_PER_ITEM).next_multiple_of(bias.len());
@@ -34,28 +55,42 @@ impl Cpu {
         });
     }
 
-    /// Rotates the first `heads` heads of each row by that row of `turns`: a cosine for each pair
-    /// of a head, and then a sine.
+    /// Rotates the first `heads` heads of each row by that row of `turns`: a cosine for each of the
+    /// `pairs` that turn, and then a sine.
     pub fn rotate(
         &self,
         rows: &mut [f32],
         width: usize,
         heads: usize,
-        turns: &[f32],
         head_dim: usize,
+        turns: &[f32],
+        pairs: usize,
     ) {
         let rows_per_item = FLOATS_PER_ITEM.div_ceil(width);
         self.pool.chunks(rows, rows_per_item * width, |item, rows| {
-            let turns = &turns[item * rows_per_item * head_dim..];
+            let turns = &turns[item * rows_per_item * 2 * pairs..];
             self.isa.run(Rotate {
                 rows,
                 width,
                 heads,
                 turns,
                 head_dim,
+                pairs,
             });
         });
     }
+}
+
+/// What brings `row` to a mean square of one.
+#[inline(always)]
+fn unit_scale<S: Simd>(s: S, row: &[f32], epsilon: f32) -> f32 {
+    let vectors = row.chunks_exact(S::LANES);
+    let rest: f32 = vectors.remainder().iter().map(|x| x * x).sum();
+    let mut squares = s.splat(0.0);
+    for vector in vectors {
+        squares = s.mul_add(s.read(vector), s.read(vector), squares);
+    }
+    1.0 / ((s.sum_lanes(squares) + rest) / row.len() as f32 + epsilon).sqrt()
 }
 
 struct RmsNorm<'a> {
@@ -74,15 +109,32 @@ impl Kernel for RmsNorm<'_> {
             .chunks_exact(width)
             .zip(self.out.chunks_exact_mut(width))
         {
-            let vectors = row.chunks_exact(S::LANES);
-            let rest: f32 = vectors.remainder().iter().map(|x| x * x).sum();
-            let mut squares = s.splat(0.0);
-            for vector in vectors {
-                squares = s.mul_add(s.read(vector), s.read(vector), squares);
-            }
-            let scale = 1.0 / ((s.sum_lanes(squares) + rest) / width as f32 + self.epsilon).sqrt();
+            let scale = unit_scale(s, row, self.epsilon);
             for ((out, x), weight) in out.iter_mut().zip(row).zip(self.weight) {
                 *out = x * scale * weight;
+            }
+        }
+    }
+}
+
+struct NormHeads<'a> {
+    rows: &'a mut [f32],
+    width: usize,
+    weights: &'a [f32],
+    dim: usize,
+    epsilon: f32,
+}
+
+impl Kernel for NormHeads<'_> {
+    #[inline(always)]
+    fn compute<S: Simd>(self, s: S) {
+        for row in self.rows.chunks_exact_mut(self.width) {
+            let weights = self.weights.chunks_exact(self.dim);
+            for (head, weights) in row.chunks_exact_mut(self.dim).zip(weights) {
+                let scale = unit_scale(s, head, self.epsilon);
+                for (x, weight) in head.iter_mut().zip(weights) {
+                    *x *= scale * weight;
+                }
             }
         }
     }
@@ -94,13 +146,14 @@ struct Rotate<'a> {
     heads: usize,
     turns: &'a [f32],
     head_dim: usize,
+    pairs: usize,
 }
 
 impl Kernel for Rotate<'_> {
     #[inline(always)]
     fn compute<S: Simd>(self, _: S) {
-        let half = self.head_dim / 2;
-        let turns = self.turns.chunks_exact(self.head_dim);
+        let half = self.pairs;
+        let turns = self.turns.chunks_exact(2 * half);
         for (row, turns) in self.rows.chunks_exact_mut(self.width).zip(turns) {
             let (cosines, sines) = turns.split_at(half);
             for head in row.chunks_exact_mut(self.head_dim).take(self.heads) {

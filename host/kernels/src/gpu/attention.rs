@@ -11,7 +11,7 @@ use super::{
     Arg, Buffers, Slot, launch,
     rowwise::{THREADS, grid, sides},
 };
-use crate::{Heads, PAGE_TOKENS, Runs};
+use crate::{Heads, PAGE_TOKENS, Runs, Scoring};
 
 /// The longest head that the kernels are built for.
 pub(crate) const MAX_HEAD_DIM: usize = 128;
@@ -114,7 +114,16 @@ impl DevicePages {
     ///
     /// # Safety
     /// The batch lies within these pages, and `qkv` has a row of these heads for each of its tokens.
-    pub unsafe fn attend(&self, layer: usize, qkv: &Tensor, runs: &Runs<'_>) -> Result<Tensor> {
+    pub unsafe fn attend(
+        &self,
+        layer: usize,
+        qkv: &Tensor,
+        runs: &Runs<'_>,
+        scoring: &Scoring,
+    ) -> Result<Tensor> {
+        if scoring.cap.is_some() || scoring.slopes.is_some() {
+            bail!("the fused kernels have no soft cap and no ALiBi");
+        }
         let (heads, buffers, (count, _)) = (self.heads, &self.buffers, sides(qkv)?);
         let latest = |table: &&Table| table.serial == buffers.tables.load(Relaxed);
         let Some(table) = runs.table.as_ref().filter(latest) else {
@@ -133,6 +142,8 @@ impl DevicePages {
         let [rows, pages, chosen] = [&table.rows, &table.pages, &table.decoded].map(Arg::from);
         let dtype = Arg::Type(attended.dtype());
         let shape = Arg::Counts([heads.query, heads.kv, heads.dim, padded]);
+        let scale = Arg::Float(scoring.scale(heads));
+        let window = Arg::Count(scoring.window.unwrap_or(usize::MAX).min(u32::MAX as usize));
         // SAFETY: the caller's promise, and the two buffers were sized for these grids.
         unsafe {
             launch(
@@ -145,7 +156,7 @@ impl DevicePages {
                 &format!("decode_{padded}"),
                 [decoded, warps, splits],
                 WARP,
-                &[qkv, cache, rows, pages, chosen, parts, shape],
+                &[qkv, cache, rows, pages, chosen, parts, shape, scale, window],
             )?;
             launch(
                 "merge_parts",
@@ -158,7 +169,9 @@ impl DevicePages {
                 &format!("prefill_{padded}"),
                 [tiles, heads.kv, 1],
                 PREFILL_WARPS * WARP,
-                &[qkv, cache, rows, pages, list, out, dtype, shape],
+                &[
+                    qkv, cache, rows, pages, list, out, dtype, shape, scale, window,
+                ],
             )?;
         }
         Ok(attended)

@@ -17,6 +17,8 @@ const LARGEST_STEP: usize = 1 << 24;
 pub(crate) enum Slot {
     Residual,
     Positions,
+    /// The angles of the [`Rope`](crate::Rope) with this number.
+    Turns(usize),
     Table,
     Normed,
     Product,

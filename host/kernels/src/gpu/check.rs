@@ -5,8 +5,8 @@ use std::panic::{AssertUnwindSafe, catch_unwind};
 use candle_core::{DType, Device, Result, Tensor, bail};
 
 use crate::{
-    Backend, DeviceChoice, Format, GatedLinear, Heads, KvCache, Level, Linear, RawMatrix, RmsNorm,
-    Rope, Run, Steps,
+    Backend, DeviceChoice, Format, Gate, GatedLinear, Gelu, HeadNorm, Heads, KvCache, Level,
+    Linear, RawMatrix, RmsNorm, Rope, Run, Scoring, Steps,
 };
 
 pub(crate) const GRAPH_REPLAY: &str = "graph replay";
@@ -84,18 +84,38 @@ pub(crate) fn compare(found: &[f32], expected: &[f32]) -> Result<()> {
 
 fn norm(backend: &Backend, _: Format) -> Result<Vec<f32>> {
     let norm = RmsNorm::new(backend, &matrix(Format::F32, 1, 1100, 1)?, 1e-5)?;
-    read(&norm.forward(&rows(backend, 3, 1100, 2)?)?)
+    let x = rows(backend, 3, 1100, 2)?;
+    let mut all = read(&norm.forward(&x)?)?;
+    all.extend(read(&norm.add_to(rows(backend, 3, 1100, 15)?, &x)?)?);
+
+    let heads = Heads {
+        query: 3,
+        kv: 1,
+        dim: 80,
+    };
+    let [query, key] = [16, 17].map(|seed| matrix(Format::F32, 1, heads.dim, seed));
+    let norm = HeadNorm::new(backend, heads, [&query?, &key?], 1e-5)?;
+    all.extend(read(&norm.apply(rows(backend, 3, heads.width(), 18)?)?)?);
+    Ok(all)
 }
 
 fn rope(backend: &Backend, _: Format) -> Result<Vec<f32>> {
-    let rope = Rope::new(backend, noise(64, 3))?;
-    let rotation = rope.at([0, 77, 120_000].into_iter())?;
-    read(&rotation.apply(rows(backend, 3, 6 * 128, 4)?, 5)?)
+    let mut all = Vec::new();
+    for (pairs, gain) in [(64, 1.0), (24, 1.2)] {
+        let rope = Rope::new(backend, noise(pairs, 3))?
+            .within(128)?
+            .with_gain(gain);
+        let rotation = rope.at([0, 77, 120_000].into_iter())?;
+        all.extend(read(&rotation.apply(rows(backend, 3, 6 * 128, 4)?, 5)?)?);
+    }
+    Ok(all)
 }
 
 fn product(backend: &Backend, format: Format) -> Result<Vec<f32>> {
     let parts = vec![matrix(format, 96, WIDTH, 5)?, matrix(format, 32, WIDTH, 6)?];
-    let (linear, mut all) = (Linear::new(backend, parts)?, Vec::new());
+    let bias: Vec<_> = noise(128, 19).into_iter().map(|x| 4.0 * x).collect();
+    let linear = Linear::new(backend, parts)?.with_bias(&from_floats(Format::F32, 128, &bias)?)?;
+    let mut all = Vec::new();
     for count in [1, 19] {
         let x = rows(backend, count, WIDTH, 7)?.to_dtype(backend.activations())?;
         all.extend(read(&linear.forward(&x)?)?);
@@ -105,9 +125,15 @@ fn product(backend: &Backend, format: Format) -> Result<Vec<f32>> {
 }
 
 fn gate(backend: &Backend, format: Format) -> Result<Vec<f32>> {
-    let [gate, up] = [9, 10].map(|seed| matrix(format, 288, WIDTH, seed));
-    let x = rows(backend, 3, WIDTH, 11)?.to_dtype(backend.activations())?;
-    read(&GatedLinear::new(backend, gate?, up?)?.forward(&x)?)
+    let mut all = Vec::new();
+    for kind in [Gate::Silu, Gate::Gelu(Gelu::Tanh)] {
+        let [gate, up] = [9, 10].map(|seed| matrix(format, 288, WIDTH, seed));
+        let x = rows(backend, 3, WIDTH, 11)?.to_dtype(backend.activations())?;
+        all.extend(read(
+            &GatedLinear::with(backend, kind, gate?, up?)?.forward(&x)?,
+        )?);
+    }
+    Ok(all)
 }
 
 fn decode(backend: &Backend, _: Format) -> Result<Vec<f32>> {
@@ -121,8 +147,18 @@ fn prefill(backend: &Backend, _: Format) -> Result<Vec<f32>> {
 /// Gives two sequences a past, and then attends from so many more rows of each.
 fn attend(backend: &Backend, lens: [usize; 2]) -> Result<Vec<f32>> {
     let mut all = Vec::new();
-    for (query, kv, dim) in [(4, 2, 32), (3, 1, 64), (1, 1, 80), (4, 1, 128)] {
+    for (query, kv, dim, window) in [
+        (4, 2, 32, None),
+        (3, 1, 64, None),
+        (1, 1, 80, None),
+        (4, 1, 128, None),
+        (2, 1, 32, Some(7)),
+    ] {
         let heads = Heads { query, kv, dim };
+        let scoring = Scoring {
+            window,
+            ..Scoring::default()
+        };
         let mut cache = KvCache::new(backend, 1, heads, 5)?;
         let mut step = |starts: [usize; 2], lens: [usize; 2]| {
             let tables: [&[u32]; 2] = [&[4, 0, 2], &[3, 1]];
@@ -134,7 +170,7 @@ fn attend(backend: &Backend, lens: [usize; 2]) -> Result<Vec<f32>> {
             let runs = cache.plan(runs.collect())?;
             // Large enough that the weights are far from even.
             let qkv = (rows(backend, runs.tokens(), heads.width(), starts[0])? * 3.0)?;
-            read(&cache.attend(0, &qkv, &runs)?)
+            read(&cache.attend_with(0, &qkv, &runs, &scoring)?)
         };
         step([0, 0], [40, 30])?;
         all.extend(step([40, 30], lens)?);

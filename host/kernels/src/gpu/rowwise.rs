@@ -3,6 +3,7 @@
 use candle_core::{DType, Result, Tensor, bail};
 
 use super::{Arg, Buffers, Slot, launch};
+use crate::{Gate, Gelu};
 
 /// The block of a kernel that has a thread for each column.
 pub(super) const THREADS: usize = 256;
@@ -19,6 +20,10 @@ pub(super) fn sides(x: &Tensor) -> Result<(usize, usize)> {
     x.dims2()
 }
 
+fn norm_threads(width: usize) -> usize {
+    width.div_ceil(4).next_multiple_of(32).min(1024)
+}
+
 /// # Safety
 /// `weight` has an `f32` for each column.
 pub(crate) unsafe fn rms_norm(
@@ -29,7 +34,6 @@ pub(crate) unsafe fn rms_norm(
 ) -> Result<Tensor> {
     let (rows, width) = sides(x)?;
     let out = buffers.take(Slot::Normed, buffers.activations, (rows, width))?;
-    let threads = width.div_ceil(4).next_multiple_of(32).min(1024);
     let args = [
         x.into(),
         weight.into(),
@@ -39,20 +43,64 @@ pub(crate) unsafe fn rms_norm(
         Arg::Float(epsilon),
     ];
     // SAFETY: the caller's promise, and `out` has the shape of `x`.
-    unsafe { launch("rms_norm", [rows, 1, 1], threads, &args) }?;
+    unsafe { launch("rms_norm", [rows, 1, 1], norm_threads(width), &args) }?;
     Ok(out)
+}
+
+/// Adds the normalized rows of `x` to `out`.
+///
+/// # Safety
+/// `weight` has an `f32` for each column.
+pub(crate) unsafe fn add_normed(
+    x: &Tensor,
+    weight: &Tensor,
+    epsilon: f32,
+    out: &Tensor,
+) -> Result<()> {
+    let (rows, width) = sides(x)?;
+    if sides(out)? != (rows, width) {
+        bail!("cannot add {x:?} to {out:?}");
+    }
+    let args = [
+        x.into(),
+        weight.into(),
+        out.into(),
+        width.into(),
+        Arg::Float(epsilon),
+    ];
+    // SAFETY: the caller's promise, and the shapes were checked.
+    unsafe { launch("add_normed", [rows, 1, 1], norm_threads(width), &args) }
+}
+
+/// Normalizes the first heads of each row in place. `weights` has a row for each of those.
+pub(crate) fn norm_heads(x: &Tensor, weights: &Tensor, epsilon: f32) -> Result<()> {
+    let ((rows, width), (heads, dim)) = (sides(x)?, sides(weights)?);
+    if heads * dim > width {
+        bail!("{x:?} does not have {heads} heads of {dim}");
+    }
+    let args = [
+        x.into(),
+        weights.into(),
+        width.into(),
+        dim.into(),
+        Arg::Float(epsilon),
+    ];
+    // SAFETY: the sizes were checked.
+    unsafe { launch("norm_heads", [rows, heads, 1], 32, &args) }
 }
 
 /// Rotates the first `heads` heads of each row in place.
 ///
 /// # Safety
-/// `positions` has a `u32` for each row, and `frequencies` an `f32` for each pair of a head. The
-/// rows have that many heads.
+/// `positions` has a `u32` for each row, and `frequencies` an `f32` for each pair that turns, of
+/// which a head of `dim` has no fewer. The rows have that many heads.
 pub(crate) unsafe fn rotate(
     x: &Tensor,
     heads: usize,
+    dim: usize,
     positions: &Tensor,
     frequencies: &Tensor,
+    gain: f32,
 ) -> Result<()> {
     let ((rows, width), pairs) = (sides(x)?, frequencies.elem_count());
     let args = [
@@ -61,14 +109,16 @@ pub(crate) unsafe fn rotate(
         frequencies.into(),
         width.into(),
         heads.into(),
+        dim.into(),
         pairs.into(),
+        Arg::Float(gain),
     ];
     // SAFETY: the caller's promise.
     unsafe { launch("rotate", grid(rows, heads * pairs), THREADS, &args) }
 }
 
-/// `silu(gates) × values`, for rows that have the two side by side.
-pub(crate) fn gate(buffers: &Buffers, x: &Tensor) -> Result<Tensor> {
+/// `kind(gates) × values`, for rows that have the two side by side.
+pub(crate) fn gate(buffers: &Buffers, x: &Tensor, kind: Gate) -> Result<Tensor> {
     let (rows, both) = sides(x)?;
     let width = both / 2;
     let out = buffers.take(Slot::Gated, buffers.activations, (rows, width))?;
@@ -77,6 +127,11 @@ pub(crate) fn gate(buffers: &Buffers, x: &Tensor) -> Result<Tensor> {
         (&out).into(),
         Arg::Type(out.dtype()),
         width.into(),
+        Arg::Count(match kind {
+            Gate::Silu => 0,
+            Gate::Gelu(Gelu::Tanh) => 1,
+            Gate::Gelu(Gelu::Erf) => 2,
+        }),
     ];
     // SAFETY: the sizes are the tensors' own.
     unsafe { launch("gate", grid(rows, width), THREADS, &args) }?;

@@ -1,11 +1,11 @@
-//! Causal attention with a paged cache of keys and values.
+//! Attention with a paged cache of keys and values.
 
-use std::{collections::HashMap, sync::Arc};
+use std::{collections::HashMap, ops::Range, sync::Arc};
 
 use candle_core::{DType, Result, Tensor, bail};
 use half::f16;
 
-use super::custom;
+use super::{cap::portable_cap, custom};
 use crate::{
     Backend, PAGE_TOKENS, Run, Runs,
     cpu::{Cpu, Pages},
@@ -32,6 +32,32 @@ impl Heads {
     /// The query heads that share a KV head.
     pub(crate) fn group(self) -> usize {
         self.query / self.kv
+    }
+}
+
+/// How queries weigh keys. By default each sees all up to its own, scaled by `1 / √dim`.
+#[derive(Debug, Clone, Default)]
+pub struct Scoring {
+    /// What products of queries and keys are multiplied by.
+    pub scale: Option<f32>,
+    /// The [soft cap](crate::soft_cap) on scores. It has no fused form.
+    pub cap: Option<f32>,
+    /// How many positions a query sees, its own among them.
+    pub window: Option<usize>,
+    /// ALiBi: for each query head, what a score loses for each position back. It has no fused form.
+    pub slopes: Option<Vec<f32>>,
+}
+
+impl Scoring {
+    pub(crate) fn scale(&self, heads: Heads) -> f32 {
+        self.scale.unwrap_or(1.0 / (heads.dim as f32).sqrt())
+    }
+
+    /// The positions that a query sees, in a sequence whose first `prefix` see each other.
+    #[inline(always)]
+    pub(crate) fn visible(&self, position: usize, prefix: usize) -> Range<usize> {
+        let end = position + 1;
+        end.saturating_sub(self.window.unwrap_or(end))..end.max(prefix)
     }
 }
 
@@ -96,9 +122,24 @@ impl KvCache {
 
     /// Stores each row's keys and values, and attends from its queries to its sequence so far.
     /// A row of `qkv` has the query heads, then the key heads, then the value heads.
-    #[allow(unsafe_code)]
     pub fn attend(&mut self, layer: usize, qkv: &Tensor, runs: &Runs<'_>) -> Result<Tensor> {
+        self.attend_with(layer, qkv, runs, &Scoring::default())
+    }
+
+    /// As [`Self::attend`], with another way of scoring.
+    #[allow(unsafe_code)]
+    pub fn attend_with(
+        &mut self,
+        layer: usize,
+        qkv: &Tensor,
+        runs: &Runs<'_>,
+        scoring: &Scoring,
+    ) -> Result<Tensor> {
         let heads = self.heads;
+        let slopes = scoring.slopes.as_ref().map_or(heads.query, Vec::len);
+        if scoring.window == Some(0) || slopes != heads.query {
+            bail!("{scoring:?} does not suit {heads:?}");
+        }
         let rows = custom::rows_of(qkv, heads.width())?;
         if rows != runs.tokens() || layer >= self.layers || runs.pages_needed() > self.pages {
             bail!("a batch of {rows} rows does not fit layer {layer} of the KV cache");
@@ -107,10 +148,12 @@ impl KvCache {
             Store::Tuned(cpu, pages) => {
                 custom::read(qkv, |qkv| cpu.store_kv(pages, layer, qkv, runs))?;
                 let shape = (rows, heads.query * heads.dim);
-                custom::map(qkv, shape, |qkv| cpu.attend(pages, layer, qkv, runs))
+                custom::map(qkv, shape, |qkv| {
+                    cpu.attend(pages, layer, qkv, runs, scoring)
+                })
             }
             // SAFETY: the rows and the pages were checked.
-            Store::Fused(pages) => unsafe { pages.attend(layer, qkv, runs) },
+            Store::Fused(pages) => unsafe { pages.attend(layer, qkv, runs, scoring) },
             Store::Portable(pages) => {
                 let (queries, kv_width) = (heads.query * heads.dim, 2 * heads.kv * heads.dim);
                 let kv = qkv.narrow(1, queries, kv_width)?;
@@ -126,16 +169,12 @@ impl KvCache {
                     page.slice_set(&kv.narrow(0, write.row, write.len)?, 0, write.slot)?;
                     pages.insert(key, page);
                 }
-                let outputs = runs.with_rows().map(|(row, run)| {
+                let outputs = runs.with_rows().enumerate().map(|(index, (row, run))| {
                     let table = &run.pages[..(run.start + run.len).div_ceil(PAGE_TOKENS)];
                     let stored = table.iter().filter_map(|&page| pages.get(&(layer, page)));
                     let kv = Tensor::cat(&stored.collect::<Vec<_>>(), 0)?;
-                    attend_run(
-                        heads,
-                        run,
-                        &qkv.narrow(0, row, run.len)?.narrow(1, 0, queries)?,
-                        &kv,
-                    )
+                    let queries = qkv.narrow(0, row, run.len)?.narrow(1, 0, queries)?;
+                    attend_run(heads, scoring, run, runs.prefix(index), &queries, &kv)
                 });
                 Tensor::cat(&outputs.collect::<Result<Vec<_>>>()?, 0)
             }
@@ -143,7 +182,14 @@ impl KvCache {
     }
 }
 
-fn attend_run(heads: Heads, run: &Run<'_>, queries: &Tensor, kv: &Tensor) -> Result<Tensor> {
+fn attend_run(
+    heads: Heads,
+    scoring: &Scoring,
+    run: &Run<'_>,
+    prefix: usize,
+    queries: &Tensor,
+    kv: &Tensor,
+) -> Result<Tensor> {
     let (context, group) = (run.start + run.len, heads.group());
     let kv = kv.narrow(0, 0, context)?.to_dtype(DType::F32)?;
     let kv = kv
@@ -161,20 +207,28 @@ fn attend_run(heads: Heads, run: &Run<'_>, queries: &Tensor, kv: &Tensor) -> Res
         .contiguous()?
         .reshape((heads.kv, group * run.len, heads.dim))?;
 
-    let mask = (run.start..context).flat_map(|position| {
-        (0..context).map(move |seen| {
-            if seen <= position {
-                0.0
-            } else {
-                f32::NEG_INFINITY
-            }
-        })
-    });
-    let mask = Tensor::from_vec(mask.collect(), (run.len, context), kv.device())?;
-    let scores = (queries.matmul(&keys.t()?)? / (heads.dim as f64).sqrt())?;
-    let scores = scores
-        .reshape((heads.query, run.len, context))?
-        .broadcast_add(&mask)?;
+    let for_each_pair = |value: &dyn Fn(usize, usize) -> f32| {
+        let positions = run.start..context;
+        let values = positions.flat_map(|query| (0..context).map(move |key| value(query, key)));
+        Tensor::from_vec(values.collect(), (run.len, context), kv.device())
+    };
+    let scores = (queries.matmul(&keys.t()?)? * f64::from(scoring.scale(heads)))?;
+    let mut scores = scores.reshape((heads.query, run.len, context))?;
+    if let Some(cap) = scoring.cap {
+        scores = portable_cap(&scores, cap)?;
+    }
+    if let Some(slopes) = &scoring.slopes {
+        let slopes = Tensor::from_slice(slopes, (heads.query, 1, 1), kv.device())?;
+        let distances = for_each_pair(&|query, key| key as f32 - query as f32)?;
+        scores = (scores + slopes.broadcast_mul(&distances)?)?;
+    }
+    let mask = for_each_pair(
+        &|query, key| match scoring.visible(query, prefix).contains(&key) {
+            true => 0.0,
+            false => f32::NEG_INFINITY,
+        },
+    )?;
+    let scores = scores.broadcast_add(&mask)?;
     let weights = candle_nn::ops::softmax_last_dim(&scores)?;
     let out = weights
         .reshape((heads.kv, group * run.len, context))?

@@ -9,7 +9,7 @@ use candle_core::{
 
 use super::custom;
 use crate::{
-    Backend, Format, RawMatrix,
+    Backend, Format, Gelu, RawMatrix,
     cpu::{Cpu, Packed},
     gpu::{self, Buffers, Slot},
 };
@@ -216,23 +216,39 @@ fn to_candle(matrix: &RawMatrix, backend: &Backend) -> Result<QMatMul> {
     }
 }
 
-/// `silu(x × gateᵀ) × (x × upᵀ)`, the first half of a gated feed-forward layer.
+/// The activation of a gated feed-forward layer.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Gate {
+    /// `x` times its logistic function.
+    Silu,
+    /// As in Gemma.
+    Gelu(Gelu),
+}
+
+/// `activation(x × gateᵀ) × (x × upᵀ)`, the first half of a gated feed-forward layer.
 pub struct GatedLinear {
     linear: Linear,
+    kind: Gate,
     /// Whether the product applies the gate itself, or gives gates and values side by side.
     gated: bool,
 }
 
 impl GatedLinear {
-    /// Takes two matrices of one shape.
+    /// Takes two matrices of one shape, and gates by SiLU.
     pub fn new(backend: &Backend, gate: RawMatrix, up: RawMatrix) -> Result<Self> {
+        Self::with(backend, Gate::Silu, gate, up)
+    }
+
+    /// As [`Self::new`], with any activation.
+    pub fn with(backend: &Backend, kind: Gate, gate: RawMatrix, up: RawMatrix) -> Result<Self> {
         let (outputs, inputs) = (gate.rows(), gate.columns());
         if (up.rows(), up.columns()) != (outputs, inputs) {
             bail!("expected gate and up matrices of one shape");
         }
         match backend.tuned() {
             Some(cpu) if gate.format() == up.format() && Packed::fits(&gate) => {
-                let form = Form::Tuned(Arc::clone(cpu), vec![Packed::gated(cpu, &gate, &up)?]);
+                let form =
+                    Form::Tuned(Arc::clone(cpu), vec![Packed::gated(cpu, kind, &gate, &up)?]);
                 Ok(Self {
                     linear: Linear {
                         inputs,
@@ -240,11 +256,13 @@ impl GatedLinear {
                         form,
                         bias: None,
                     },
+                    kind,
                     gated: true,
                 })
             }
             _ => Ok(Self {
                 linear: Linear::new(backend, vec![gate, up])?,
+                kind,
                 gated: false,
             }),
         }
@@ -257,9 +275,15 @@ impl GatedLinear {
             return Ok(product);
         }
         if let Form::Fused(buffers, _) = &self.linear.form {
-            return gpu::rowwise::gate(buffers, &product);
+            return gpu::rowwise::gate(buffers, &product, self.kind);
         }
         let half = self.linear.outputs / 2;
-        product.narrow(1, 0, half)?.silu()? * product.narrow(1, half, half)?
+        let gates = product.narrow(1, 0, half)?;
+        let gates = match self.kind {
+            Gate::Silu => gates.silu(),
+            Gate::Gelu(Gelu::Tanh) => gates.gelu(),
+            Gate::Gelu(Gelu::Erf) => gates.gelu_erf(),
+        };
+        gates? * product.narrow(1, half, half)?
     }
 }

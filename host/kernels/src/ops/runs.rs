@@ -29,6 +29,8 @@ pub(crate) struct Write {
 /// A ragged batch: the rows of its runs, end to end.
 pub struct Runs<'a> {
     runs: Vec<Run<'a>>,
+    /// For each run, or for none, how many of its sequence's first positions all see each other.
+    prefixes: Vec<usize>,
     writes: Vec<Write>,
     tokens: usize,
     pages_needed: usize,
@@ -75,11 +77,31 @@ impl<'a> Runs<'a> {
         }
         Ok(Self {
             runs,
+            prefixes: Vec::new(),
             writes,
             tokens,
             pages_needed,
             table: None,
         })
+    }
+
+    /// Lets so many of the first positions of each run's sequence see each other, both ways. A run
+    /// must then hold all of those, or none. This has no fused form.
+    pub fn with_prefixes(self, prefixes: Vec<usize>) -> Result<Self> {
+        let is_whole = |(run, &prefix): (&Run<'_>, &usize)| {
+            run.start >= prefix || (run.start == 0 && run.len >= prefix)
+        };
+        if prefixes.len() != self.runs.len() || !self.runs.iter().zip(&prefixes).all(is_whole) {
+            bail!("a prompt that is read both ways must be computed in one piece");
+        }
+        if self.table.is_some() {
+            bail!("the fused kernels cannot read a prompt both ways");
+        }
+        Ok(Self { prefixes, ..self })
+    }
+
+    pub(crate) fn prefix(&self, run: usize) -> usize {
+        self.prefixes.get(run).copied().unwrap_or(0)
     }
 
     /// The position of each row.

@@ -1,12 +1,22 @@
 use rand::seq::SliceRandom;
 
 use super::*;
-use crate::{Heads, KvCache, PAGE_TOKENS, Run, Runs};
+use crate::{Heads, KvCache, PAGE_TOKENS, Run, Runs, Scoring};
 
 const PAGES: usize = 40;
 
 /// Feeds sequences through a used cache with shuffled pages, each in pieces of up to `most` tokens.
 fn attend(backend: &Backend, heads: Heads, sequences: &[Tensor], most: usize, seed: u64) -> Tensor {
+    attend_with(backend, (heads, &Scoring::default()), sequences, most, seed)
+}
+
+fn attend_with(
+    backend: &Backend,
+    (heads, scoring): (Heads, &Scoring),
+    sequences: &[Tensor],
+    most: usize,
+    seed: u64,
+) -> Tensor {
     let mut rng = seeded(seed);
     let mut free: Vec<u32> = (0..PAGES as u32).collect();
     free.shuffle(&mut rng);
@@ -43,7 +53,7 @@ fn attend(backend: &Backend, heads: Heads, sequences: &[Tensor], most: usize, se
             .map(|(&i, run)| sequences[i].narrow(0, run.start, run.len).unwrap());
         let qkv = Tensor::cat(&rows.collect::<Vec<_>>(), 0).unwrap();
         let runs = cache.plan(runs).unwrap();
-        let out = cache.attend(1, &qkv, &runs).unwrap();
+        let out = cache.attend_with(1, &qkv, &runs, scoring).unwrap();
         for (&i, (row, run)) in active.iter().zip(runs.with_rows()) {
             outputs[i].push(out.narrow(0, row, run.len).unwrap().copy().unwrap());
             done[i] += run.len;
@@ -150,6 +160,87 @@ fn attention_has_the_same_bits_in_any_pieces_on_any_threads() {
                 );
             }
         }
+    }
+}
+
+#[test]
+fn windows_caps_and_slopes_agree_with_the_portable_form_and_keep_the_bits() {
+    for (query, kv, dim, len, window, cap, slopes) in [
+        (3, 1, 16, 600, Some(300), None, None),
+        (2, 2, 8, 300, Some(5), Some(2.0), None),
+        (2, 1, 256, 70, Some(33), Some(50.0), None),
+        (4, 2, 8, 300, None, None, Some(vec![0.5, 0.1, 0.02, 0.004])),
+    ] {
+        let (heads, scale) = (Heads { query, kv, dim }, Some(0.7 / (dim as f32).sqrt()));
+        let scoring = Scoring {
+            scale,
+            cap,
+            window,
+            slopes,
+        };
+        let (case, mut rng) = ((heads, &scoring), seeded(len as u64));
+        let sequences =
+            [len, 9].map(|len| (random_rows(&mut rng, len, heads.width()) * 3.0).unwrap());
+        let expected = attend_with(&portable(), case, &sequences, 1000, 1);
+        for ((isa, one), (_, three)) in tuned(1).into_iter().zip(tuned(3)) {
+            let whole = attend_with(&one, case, &sequences, 1000, 2);
+            assert_close(&whole, &expected, 5e-5, (isa, case));
+            for most in [1, 11] {
+                let pieces = attend_with(&three, case, &sequences, most, 3);
+                assert!(bits(&pieces) == bits(&whole), "{isa:?} {case:?} {most}");
+            }
+        }
+    }
+}
+
+#[test]
+fn fused_attention_keeps_to_a_window() {
+    for (window, most) in [(1, 20), (32, 8), (45, 100)] {
+        let heads = Heads {
+            query: 3,
+            kv: 1,
+            dim: 16,
+        };
+        let scoring = Scoring {
+            scale: Some(0.2),
+            window: Some(window),
+            ..Scoring::default()
+        };
+        let sequences = [(random_rows(&mut seeded(9), 130, heads.width()) * 3.0).unwrap()];
+        let [found, expected] = [shim(), portable()]
+            .map(|backend| attend_with(&backend, (heads, &scoring), &sequences, most, 7));
+        assert_close(&found, &expected, 2e-3, window);
+    }
+}
+
+#[test]
+fn a_prefix_is_read_both_ways_and_only_in_one_piece() {
+    let heads = Heads {
+        query: 2,
+        kv: 2,
+        dim: 8,
+    };
+    let pages: Vec<u32> = (0..10).collect();
+    let run = |start, len| Run {
+        start,
+        len,
+        pages: &pages,
+    };
+    let qkv = (random_rows(&mut seeded(12), 300, heads.width()) * 3.0).unwrap();
+    let attend = |backend: &Backend| {
+        let mut cache = KvCache::new(backend, 1, heads, pages.len()).unwrap();
+        let runs = cache
+            .plan(vec![run(0, 300)])
+            .unwrap()
+            .with_prefixes(vec![270]);
+        cache.attend(0, &qkv, &runs.unwrap()).unwrap()
+    };
+    for (isa, backend) in tuned(2) {
+        assert_close(&attend(&backend), &attend(&portable()), 2e-5, isa);
+    }
+    for (start, len, fits) in [(0, 269, false), (100, 200, false), (270, 1, true)] {
+        let runs = Runs::new(vec![run(start, len)]).unwrap();
+        assert_eq!(runs.with_prefixes(vec![270]).is_ok(), fits);
     }
 }
 

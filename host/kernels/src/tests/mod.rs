@@ -2,6 +2,7 @@
 //! this CPU has and on sixteen emulated lanes. The fused kernels run through the shim.
 
 mod attention;
+mod families;
 mod formats;
 mod fused;
 mod linear;

@@ -27,6 +27,9 @@ struct Tile {
     u32 first_row, first_query, queries;
 };
 
+// The first position that a query sees.
+DEVICE u32 window_start(u32 position, u32 window) { return position < window ? 0 : position + 1 - window; }
+
 // A thread for each dimension of each KV head, and blockIdx.x for the row.
 KERNEL(256) store_kv(const float* qkv, u16* cache, const Row* rows, const u32* pages, Heads heads) {
     u32 column = blockIdx.y * blockDim.x + threadIdx.x;
@@ -57,12 +60,13 @@ struct Attention {
     // The highest score so far, in powers of two, and this lane's part of the sum of weights.
     float top[2], total[2];
     float scale;
+    u32 window;
 
     static DEVICE void start_block(uint4* to, const u16* from) {
         for (u32 i = threadIdx.x; i < BLOCK; i += blockDim.x) start_copy(to + i, (const uint4*)from + i);
     }
 
-    DEVICE void begin(u32 q, const float* source, u32 dim) {
+    DEVICE void begin(u32 q, const float* source, u32 dim, float score_scale, u32 positions_seen) {
         auto at = [&](u32 d) { return d < dim ? saturate_f16(source[d]) : 0.0f; };
 #pragma unroll
         for (u32 i = 0; i < D / 8; i++) {
@@ -74,10 +78,11 @@ struct Attention {
         // Finite, so that a page with nothing to see gives weights of zero.
         top[q] = -1e30f;
         total[q] = 0;
-        scale = 1.44269504f * rsqrtf((float)dim);
+        scale = 1.44269504f * score_scale;
+        window = positions_seen;
     }
 
-    // Takes in the page that starts at position `first`. Each query sees up to its own position.
+    // Takes in the page that starts at position `first`. Each query sees its window of positions.
     // Past `last`, the page holds the leavings of other sequences, which may be NaN.
     DEVICE void add(const uint4* block, u32 first, const u32 (&position)[2], u32 last) {
         u32 lane = threadIdx.x % WARP, own = first + lane % 4 * 2;
@@ -95,10 +100,12 @@ struct Attention {
 #pragma unroll
         for (u32 q = 0; q < 2; q++) {
             float highest = top[q];
+            u32 reach = position[q] - window_start(position[q], window);
 #pragma unroll
             for (u32 i = 0; i < 8; i++) {
                 float& score = scores[i / 2][2 * q + i % 2];
-                score = own + i / 2 * 8 + i % 2 <= position[q] ? score * scale : -INFINITY;
+                // For a later position, the difference wraps around.
+                score = position[q] - (own + i / 2 * 8 + i % 2) <= reach ? score * scale : -INFINITY;
                 highest = fmaxf(highest, score);
             }
             highest = fmaxf(highest, __shfl_xor_sync(FULL_WARP, highest, 1));
@@ -150,7 +157,7 @@ struct Attention {
 // It leaves a part for each head: D sums, their top score and their total weight.
 template <u32 D>
 DEVICE void decode(const float* qkv, const u16* cache, const Row* rows, const u32* pages,
-                   const u32* chosen, float* parts, Heads heads) {
+                   const u32* chosen, float* parts, Heads heads, float scale, u32 window) {
     __shared__ uint4 block[Attention<D>::BLOCK];
     u32 index = chosen[blockIdx.x], kv_head = blockIdx.y % heads.kv;
     Row row = rows[index];
@@ -162,10 +169,11 @@ DEVICE void decode(const float* qkv, const u16* cache, const Row* rows, const u3
     for (u32 q = 0; q < 2; q++) {
         // Spare queries repeat the last one.
         head[q] = kv_head * heads.group() + min(member + 8 * q, heads.group() - 1);
-        attention.begin(q, qkv + index * heads.width() + head[q] * heads.dim, heads.dim);
+        attention.begin(q, qkv + index * heads.width() + head[q] * heads.dim, heads.dim, scale, window);
     }
     const u32 position[2] = {row.position, row.position};
     for (u32 page = blockIdx.z; page <= row.position / PAGE; page += gridDim.z) {
+        if (page < window_start(row.position, window) / PAGE) continue;
         attention.start_block(block, cache + heads.block(pages[row.pages + page], kv_head));
         finish_copies();
         __syncthreads();
@@ -210,15 +218,16 @@ EXPORT(merge_parts);
 // its way while they compute.
 template <u32 D>
 DEVICE void prefill(const float* qkv, const u16* cache, const Row* rows, const u32* pages,
-                    const Tile* tiles, void* out, Type type, Heads heads) {
+                    const Tile* tiles, void* out, Type type, Heads heads, float scale, u32 window) {
     __shared__ uint4 blocks[2][Attention<D>::BLOCK];
     Tile tile = tiles[blockIdx.x];
     Row start = rows[tile.first_row];
     u32 last = start.position + (tile.first_query + tile.queries - 1) / heads.group();
+    u32 first_page = window_start(start.position + tile.first_query / heads.group(), window) / PAGE;
     auto block_of = [&](u32 page) { return cache + heads.block(pages[start.pages + page], blockIdx.y); };
 
     Attention<D> attention;
-    attention.start_block(blocks[0], block_of(0));
+    attention.start_block(blocks[first_page % 2], block_of(first_page));
     u32 own = threadIdx.x / WARP * QUERIES + threadIdx.x % WARP / 4, row[2], head[2], position[2];
 #pragma unroll
     for (u32 q = 0; q < 2; q++) {
@@ -227,9 +236,9 @@ DEVICE void prefill(const float* qkv, const u16* cache, const Row* rows, const u
         row[q] = tile.first_row + query / heads.group();
         position[q] = start.position + query / heads.group();
         head[q] = blockIdx.y * heads.group() + query % heads.group();
-        attention.begin(q, qkv + row[q] * heads.width() + head[q] * heads.dim, heads.dim);
+        attention.begin(q, qkv + row[q] * heads.width() + head[q] * heads.dim, heads.dim, scale, window);
     }
-    for (u32 page = 0; page <= last / PAGE; page++) {
+    for (u32 page = first_page; page <= last / PAGE; page++) {
         finish_copies();
         __syncthreads();
         if (page < last / PAGE) attention.start_block(blocks[(page + 1) % 2], block_of(page + 1));
@@ -248,14 +257,14 @@ DEVICE void prefill(const float* qkv, const u16* cache, const Row* rows, const u
 
 #define FOR_HEADS_OF(D)                                                                              \
     KERNEL(WARP) decode_##D(const float* qkv, const u16* cache, const Row* rows, const u32* pages,   \
-                            const u32* chosen, float* parts, Heads heads) {                          \
-        decode<D>(qkv, cache, rows, pages, chosen, parts, heads);                                    \
+                            const u32* chosen, float* parts, Heads heads, float scale, u32 window) { \
+        decode<D>(qkv, cache, rows, pages, chosen, parts, heads, scale, window);                     \
     }                                                                                                \
     EXPORT(decode_##D);                                                                              \
     KERNEL(PREFILL_WARPS * WARP) prefill_##D(const float* qkv, const u16* cache, const Row* rows,    \
                                              const u32* pages, const Tile* tiles, void* out,         \
-                                             Type type, Heads heads) {                               \
-        prefill<D>(qkv, cache, rows, pages, tiles, out, type, heads);                                \
+                                             Type type, Heads heads, float scale, u32 window) {      \
+        prefill<D>(qkv, cache, rows, pages, tiles, out, type, heads, scale, window);                 \
     }                                                                                                \
     EXPORT(prefill_##D)
 
