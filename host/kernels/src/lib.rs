@@ -34,6 +34,7 @@ pub use format::Format;
 pub use gpu::check::Check;
 pub use level::Level;
 pub use matrix::RawMatrix;
+pub use ops::{Dense, FullAttention, Gelu, LayerNorm};
 pub use ops::{
     Experts, Gate, GatedLinear, HeadNorm, Heads, KvCache, Linear, PAGE_TOKENS, RmsNorm, Rope,
     Rotation, Routing, Run, Runs, Scoring, Steps, soft_cap,

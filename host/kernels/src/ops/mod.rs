@@ -3,7 +3,11 @@
 mod attention;
 mod cap;
 mod custom;
+mod dense;
 mod experts;
+mod full_attention;
+mod gelu;
+mod layer_norm;
 mod linear;
 mod norm;
 mod rope;
@@ -12,7 +16,11 @@ mod steps;
 
 pub use attention::{Heads, KvCache, Scoring};
 pub use cap::soft_cap;
+pub use dense::Dense;
 pub use experts::{Experts, Routing};
+pub use full_attention::FullAttention;
+pub use gelu::Gelu;
+pub use layer_norm::LayerNorm;
 pub(crate) use linear::portable_product;
 pub use linear::{Gate, GatedLinear, Linear};
 pub use norm::{HeadNorm, RmsNorm};
