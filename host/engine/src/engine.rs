@@ -95,6 +95,7 @@ pub struct Engine {
     config: EngineConfig,
     vocab_size: usize,
     page_bytes: usize,
+    whole_prompts: bool,
     capacity: Capacity,
     commands: mpsc::Sender<Command>,
     status: Arc<Status>,
@@ -128,6 +129,9 @@ impl Engine {
         let page_bytes = model.page_bytes() + draft.as_ref().map_or(0, |draft| draft.page_bytes());
         let capacity = config.capacity(model.context_length(), page_bytes)?;
         for model in draft.iter_mut().chain([&mut model]) {
+            model
+                .limit_context(capacity.context_length)
+                .map_err(Error::model)?;
             model.reserve_pages(capacity.pages).map_err(|error| {
                 Error::Config(format!(
                     "cannot reserve the KV memory, so give it less: {error}"
@@ -135,12 +139,13 @@ impl Engine {
             })?;
         }
 
+        let whole_prompts = model.needs_whole_prompt();
         let (commands, inbox) = mpsc::channel();
         let status = Arc::new(Status::default());
         status.stats.lock().pages_total = capacity.pages;
         let worker = Worker {
             runner: Runner::new(model),
-            scheduler: Scheduler::new(&config, capacity.pages),
+            scheduler: Scheduler::new(&config, capacity.pages, whole_prompts),
             speculator: Speculator::new(config.prompt_lookup, draft.map(Runner::new)),
             inbox,
             commands: commands.clone(),
@@ -153,6 +158,7 @@ impl Engine {
             config,
             vocab_size,
             page_bytes,
+            whole_prompts,
             capacity,
             commands,
             status,
@@ -196,6 +202,11 @@ impl Engine {
     }
 
     fn check(&self, request: &Request, context_length: usize) -> Result<(), Error> {
+        if self.whole_prompts && request.prompt_logprobs.is_some() {
+            return Err(Error::Invalid(
+                "this model reads its prompt both ways, so the prompt has no logprobs".into(),
+            ));
+        }
         let prompt_tokens = request.prompt.len();
         if prompt_tokens == 0 {
             return Err(Error::Invalid(

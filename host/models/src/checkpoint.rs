@@ -1,9 +1,18 @@
 //! A model's weights, whichever format their files have.
 
 mod config;
+mod dialects;
+mod family;
+mod finder;
+mod folder;
+mod names;
+mod pickle;
 mod rope;
 mod safetensors;
+mod settings;
+mod slice;
 mod tensor;
+mod torch;
 mod weight;
 
 use std::collections::HashMap;
@@ -11,25 +20,42 @@ use std::path::Path;
 
 use sconce_kernels::{Format, RawMatrix};
 
-pub(crate) use config::{DecoderConfig, MAX_CONTEXT_LENGTH, MAX_VOCAB_SIZE};
-pub(crate) use safetensors::{INDEX_FILE, SINGLE_FILE, read_folder, shard_names};
+pub(crate) use config::{Block, DecoderConfig, Infill, MAX_CONTEXT_LENGTH, MAX_VOCAB_SIZE};
+pub(crate) use family::NormKind;
+use family::{Family, Pairs};
+pub(crate) use folder::{INDEX_FILE, SINGLE_FILE, read_folder, shard_names};
+use settings::Settings;
+use slice::Slice;
 pub(crate) use tensor::{Tensor, Tensors};
-use weight::Layout;
-pub(crate) use weight::{LayerWeight, Weight};
+pub(crate) use weight::{Part, Weight};
 
-use crate::error::{Error, InFile, quoted};
+use crate::error::{Error, InFile};
 use crate::fields::Fields;
 use crate::{LoadOptions, files, gguf};
 
 /// Where each of a decoder's weights is. Every one is known to be there, whole, in the right shape.
 pub(crate) struct Checkpoint {
-    weights: HashMap<Weight, Tensor>,
+    family: &'static Family,
+    weights: HashMap<Weight, Stored>,
     layout: Layout,
-    head_dim: usize,
+    /// For each row of a query or key head as RoPE wants it, its row in the file.
+    head_order: Option<Vec<usize>>,
+}
+
+struct Stored {
+    values: Slice,
+    bias: Option<Slice>,
+}
+
+/// A convention for naming and ordering weights.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+enum Layout {
+    Hub,
+    Gguf,
 }
 
 impl Checkpoint {
-    /// Opens a folder with `config.json` and safetensors files.
+    /// Opens a folder with `config.json`, and safetensors or PyTorch files.
     pub(crate) fn from_folder(folder: &Path) -> Result<(DecoderConfig, Self), Error> {
         let path = folder.join("config.json");
         let fields: Fields = files::read_json(&path)?;
@@ -43,11 +69,19 @@ impl Checkpoint {
         fields: &Fields,
         tensors: Tensors,
     ) -> Result<(DecoderConfig, Self), Error> {
-        let path = folder.join("config.json");
-        let config = DecoderConfig::from_json(fields).in_file(&path)?;
-        let may_tie = fields.flag("tie_word_embeddings").in_file(&path)?;
-        let checkpoint = Self::new(folder, &config, Layout::Hub, tensors, may_tie)?;
-        Ok((config, checkpoint))
+        let config = DecoderConfig::from_json(fields).in_file(&folder.join("config.json"))?;
+        let unnest = |(name, tensor): (String, Tensor)| {
+            let plain = names::NESTED
+                .iter()
+                .find_map(|(outer, inner)| Some(format!("{inner}{}", name.strip_prefix(outer)?)));
+            (plain.unwrap_or(name), tensor)
+        };
+        Self::new(
+            folder,
+            config,
+            Layout::Hub,
+            tensors.into_iter().map(unnest).collect(),
+        )
     }
 
     /// Takes the tensors of a GGUF file and its siblings.
@@ -56,148 +90,179 @@ impl Checkpoint {
         metadata: &gguf::Metadata,
         mut tensors: Tensors,
     ) -> Result<(DecoderConfig, Self), Error> {
-        let embedding = tensors.get(&Weight::Embedding.name(Layout::Gguf));
-        let embedding_rows = embedding.and_then(|tensor| tensor.shape.first().copied());
-        let mut config =
-            DecoderConfig::from_gguf(&metadata.fields, embedding_rows).in_file(path)?;
-        // Llama 3's scaling is stored as one divisor for each frequency.
-        if let Some(divisors) = tensors.remove("rope_freqs.weight") {
-            let divisors = divisors.read(1, config.head_dim / 2)?.to_f32();
-            rope::divide(&mut config.rope_frequencies, divisors).in_file(path)?;
+        let mut settings = Settings::from_gguf(metadata).in_file(path)?;
+        let fields = &mut settings.fields;
+        // Many files do not state the vocabulary's size, which is then the embedding's.
+        if fields.value("vocab_size").is_none() {
+            let embedding = tensors.get("token_embd.weight");
+            fields.set(
+                "vocab_size",
+                embedding.and_then(|tensor| tensor.shape.first().copied()),
+            );
         }
-        let checkpoint = Self::new(path, &config, Layout::Gguf, tensors, true)?;
+        for length in ["long", "short"] {
+            if let Some(tensor) = tensors.remove(&format!("rope_factors_{length}.weight")) {
+                let factors = tensor.read(1, config::MAX_HEAD_DIM.min(tensor.bytes / 4))?;
+                let scaling = &mut fields.0["rope_scaling"];
+                scaling["rope_type"] = "longrope".into();
+                scaling[format!("{length}_factor")] = factors.to_f32().into();
+            }
+        }
+        let mut config = DecoderConfig::new(&settings).in_file(path)?;
+        // Llama 3's scaling is stored as one divisor for each frequency.
+        if let Some(rope) = config.ropes.first_mut()
+            && let Some(divisors) = tensors.remove("rope_freqs.weight")
+        {
+            let divisors = divisors.read(1, rope.frequencies.len())?.to_f32();
+            rope::divide(&mut rope.frequencies, divisors).in_file(path)?;
+        }
+        Self::new(path, config, Layout::Gguf, tensors)
+    }
+
+    fn new(
+        path: &Path,
+        config: DecoderConfig,
+        layout: Layout,
+        tensors: Tensors,
+    ) -> Result<(DecoderConfig, Self), Error> {
+        let checkpoint = Self {
+            family: config.family,
+            weights: finder::find_all(path, &config, layout, tensors)?,
+            layout,
+            head_order: head_order(&config, layout),
+        };
         Ok((config, checkpoint))
     }
 
-    /// Holds the tensors against the configuration, so that its sizes are bounded by real files.
-    fn new(
-        path: &Path,
-        config: &DecoderConfig,
-        layout: Layout,
-        mut tensors: Tensors,
-        may_tie: bool,
-    ) -> Result<Self, Error> {
-        let mut weights = HashMap::new();
-        for weight in Weight::all(config.layers) {
-            let name = weight.name(layout);
-            match tensors.remove(&name) {
-                Some(tensor) => {
-                    let (rows, columns) = weight.shape(config);
-                    tensor.check_shape(rows, columns)?;
-                    weights.insert(weight, tensor);
-                }
-                None if weight == Weight::Output && may_tie => {}
-                None => {
-                    return Err(Error::file(
-                        path,
-                        format!("it lacks the tensor {}", quoted(&name)),
-                    ));
-                }
-            }
-        }
-        if let Some(name) = tensors.keys().find(|name| layout.affects_output(name)) {
-            let problem = format!(
-                "the tensor {} is not supported: a plain Llama model of this size has no such \
-                 weight",
-                quoted(name)
-            );
-            return Err(Error::file(path, problem));
-        }
-        Ok(Self {
-            weights,
-            layout,
-            head_dim: config.head_dim,
-        })
-    }
-
-    /// Only [`Weight::Output`] can be absent, when it is tied to the embedding.
     pub(crate) fn has(&self, weight: Weight) -> bool {
         self.weights.contains_key(&weight)
     }
 
-    /// Reads a weight of the given shape, with its rows in the hub's order.
+    /// Reads a weight as the decoder wants it, in the format that `--quantize` makes of it.
     pub(crate) fn read(
         &self,
         weight: Weight,
-        rows: usize,
-        columns: usize,
+        quantize: Option<Format>,
     ) -> Result<RawMatrix, Error> {
-        let absent = || candle_core::Error::msg(format!("the model has no weight {weight:?}"));
-        let tensor = self.weights.get(&weight).ok_or_else(absent)?;
-        let matrix = tensor.read(rows, columns)?;
-        match (self.layout, weight) {
-            (Layout::Gguf, Weight::Layer(_, LayerWeight::Query | LayerWeight::Key)) => {
-                pairs_to_halves(&matrix, self.head_dim)
-            }
-            _ => Ok(matrix),
+        let matrix = self.in_order(weight, self.stored(weight)?.values.read()?)?;
+        if weight.part.is_norm()
+            && (self.family.norm, self.layout) == (NormKind::RmsFromZero, Layout::Hub)
+        {
+            let bytes = matrix
+                .to_f32()
+                .into_iter()
+                .flat_map(|x| (x + 1.0).to_le_bytes());
+            return Ok(RawMatrix::new(
+                Format::F32,
+                matrix.rows(),
+                1,
+                bytes.collect(),
+            )?);
         }
+        Ok(match self.format(weight, quantize) {
+            format if format == matrix.format() => matrix,
+            format => matrix.quantize(format)?,
+        })
+    }
+
+    pub(crate) fn read_bias(&self, weight: Weight) -> Result<Option<RawMatrix>, Error> {
+        let bias = self.stored(weight)?.bias.as_ref();
+        bias.map(|bias| self.in_order(weight, bias.read()?))
+            .transpose()
+    }
+
+    fn stored(&self, weight: Weight) -> Result<&Stored, Error> {
+        let absent = || candle_core::Error::msg(format!("the model has no {weight:?}"));
+        Ok(self.weights.get(&weight).ok_or_else(absent)?)
+    }
+
+    /// Scores do not depend on the order within a head, if queries and keys agree on it.
+    fn in_order(&self, weight: Weight, matrix: RawMatrix) -> Result<RawMatrix, Error> {
+        let (Some(order), Part::Query | Part::Key) = (&self.head_order, weight.part) else {
+            return Ok(matrix);
+        };
+        let row_bytes = matrix.bytes().len() / matrix.rows();
+        let mut bytes = Vec::with_capacity(matrix.bytes().len());
+        for head in matrix.bytes().chunks_exact(order.len() * row_bytes) {
+            for row in order {
+                bytes.extend_from_slice(&head[row * row_bytes..][..row_bytes]);
+            }
+        }
+        Ok(RawMatrix::new(
+            matrix.format(),
+            matrix.rows(),
+            matrix.columns(),
+            bytes,
+        )?)
     }
 
     pub(crate) fn architecture(&self) -> &'static str {
-        config::ARCHITECTURE
+        self.family.name
     }
 
     pub(crate) fn parameters(&self) -> u64 {
-        self.weights.values().map(Tensor::elements).sum()
+        let slices = self
+            .weights
+            .values()
+            .flat_map(|stored| stored.bias.iter().chain([&stored.values]));
+        slices.map(|slice| slice.elements() as u64).sum()
     }
 
     /// What `--quantize` makes of one weight.
-    pub(crate) fn format(&self, weight: Weight, quantize: Option<Format>) -> Format {
-        let Tensor { format, shape, .. } = &self.weights[&weight];
-        let (Some(wanted), &[_, columns], false) = (quantize, &shape[..], format.is_quantized())
-        else {
-            return *format;
+    fn format(&self, weight: Weight, quantize: Option<Format>) -> Format {
+        let stored = &self.weights[&weight].values;
+        let Some(wanted) = quantize.filter(|_| !stored.format.is_quantized()) else {
+            return stored.format;
         };
-        let choices = match weight {
+        let choices = match weight.part {
+            // An error here can tip a token to another expert.
+            part if part.is_norm() || part == Part::Router => return stored.format,
             // Errors here go straight into the logits.
-            Weight::Embedding | Weight::Output => [Format::Q8_0; 2],
+            Part::Embedding | Part::Output => [Format::Q8_0; 2],
             // Rows that are not whole blocks of 256 take the nearest format with smaller ones.
             _ => [wanted, Format::Q5_0],
         };
-        let fits = |format: &Format| format.row_bytes(columns).is_some();
-        choices.into_iter().find(fits).unwrap_or(*format)
+        let fits = |format: &Format| format.row_bytes(stored.columns()).is_some();
+        choices.into_iter().find(fits).unwrap_or(stored.format)
     }
 
     pub(crate) fn bytes_in_memory(&self, options: &LoadOptions) -> usize {
-        let sizes = self.weights.iter().map(|(&weight, tensor)| {
+        let sizes = self.weights.iter().map(|(&weight, stored)| {
             let format = self.format(weight, options.quantize);
+            let bias = stored.bias.as_ref().map_or(0, Slice::elements);
             options
                 .backend
-                .weight_bytes(format, tensor.elements() as usize)
+                .weight_bytes(format, stored.values.elements())
+                + bias * size_of::<f32>()
         });
         sizes.sum()
     }
 
     /// The format that holds the most weights.
     pub(crate) fn main_format(&self, quantize: Option<Format>) -> Format {
-        let elements_in = |format: &Format| -> u64 {
-            let weights = self.weights.iter();
-            let alike = weights.filter(|(weight, _)| self.format(**weight, quantize) == *format);
-            alike.map(|(_, tensor)| tensor.elements()).sum()
-        };
-        Format::ALL
+        let mut elements = HashMap::<Format, usize>::new();
+        for (&weight, stored) in &self.weights {
+            *elements.entry(self.format(weight, quantize)).or_default() += stored.values.elements();
+        }
+        let most = Format::ALL
             .into_iter()
-            .max_by_key(elements_in)
-            .unwrap_or(Format::F32)
+            .max_by_key(|format| elements.get(format));
+        most.unwrap_or(Format::F32)
     }
 }
 
-/// GGUF puts the two rows that RoPE rotates together side by side. The hub has them half a head
-/// apart.
-fn pairs_to_halves(matrix: &RawMatrix, head_dim: usize) -> Result<RawMatrix, Error> {
-    let row_bytes = matrix.bytes().len() / matrix.rows();
-    let mut bytes = Vec::with_capacity(matrix.bytes().len());
-    for head in matrix.bytes().chunks_exact(head_dim * row_bytes) {
-        for half in 0..2 {
-            for row in head.chunks_exact(row_bytes).skip(half).step_by(2) {
-                bytes.extend_from_slice(row);
-            }
+/// The kernels pair each of the first half of the dimensions that turn with one of the second.
+fn head_order(config: &DecoderConfig, layout: Layout) -> Option<Vec<usize>> {
+    let (dim, turning) = (config.head_dim, 2 * config.ropes.first()?.frequencies.len());
+    match (config.family.pairs, layout) {
+        (Pairs::Apart, _) | (Pairs::AdjacentInGguf, Layout::Hub) => None,
+        (Pairs::Adjacent | Pairs::AdjacentInGguf, _) => {
+            let [even, odd] = [0, 1].map(|first| (first..turning).step_by(2));
+            Some(even.chain(odd).chain(turning..dim).collect())
+        }
+        (Pairs::TwoPositions, _) => {
+            let quarters = [0, 2, 1, 3].map(|quarter| quarter * dim / 4..(quarter + 1) * dim / 4);
+            Some(quarters.into_iter().flatten().collect())
         }
     }
-    Ok(RawMatrix::new(
-        matrix.format(),
-        matrix.rows(),
-        matrix.columns(),
-        bytes,
-    )?)
 }

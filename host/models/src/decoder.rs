@@ -1,21 +1,21 @@
-//! The Llama decoder, for every device.
+//! The one decoder, for every family and device.
+
+mod infill;
+mod layer;
+mod parts;
 
 use candle_core::{DType, Device, Tensor};
-use sconce_kernels::{
-    Backend, GatedLinear, Heads, KvCache, Linear, RawMatrix, RmsNorm, Rope, Rotation, Run, Runs,
-    Steps,
-};
+use sconce_kernels::{Backend, Heads, KvCache, Linear, Rope, Rotation, Run, Runs, Steps, soft_cap};
 
-use crate::{
-    Chunk, Error, LoadOptions, Model,
-    checkpoint::{Checkpoint, DecoderConfig, LayerWeight, Weight},
-};
+use crate::checkpoint::{Checkpoint, DecoderConfig, Part};
+use crate::{Chunk, Error, LoadOptions, Model};
+use layer::Layer;
+use parts::{Loader, Norm};
 
 pub(crate) struct Decoder {
-    vocab_size: usize,
-    context_length: usize,
+    config: DecoderConfig,
     steps: Steps,
-    rope: Rope,
+    ropes: Vec<Rope>,
     network: Network,
     /// Dropped last, since it then gives back the device's memory.
     backend: Backend,
@@ -25,28 +25,28 @@ struct Network {
     heads: Heads,
     embedding: Linear,
     layers: Vec<Layer>,
-    final_norm: RmsNorm,
+    final_norm: Norm,
     /// `None` when it is tied to the embedding.
     output: Option<Linear>,
     cache: KvCache,
 }
 
-struct Layer {
-    attention_norm: RmsNorm,
-    qkv: Linear,
-    attention_output: Linear,
-    mlp_norm: RmsNorm,
-    gate_up: GatedLinear,
-    down: Linear,
-}
-
 impl Model for Decoder {
     fn vocab_size(&self) -> usize {
-        self.vocab_size
+        self.config.vocab_size
     }
 
     fn context_length(&self) -> usize {
-        self.context_length
+        self.config.context_length
+    }
+
+    fn limit_context(&mut self, length: usize) -> Result<(), Error> {
+        self.ropes = ropes(&self.backend, &self.config, length)?;
+        Ok(())
+    }
+
+    fn needs_whole_prompt(&self) -> bool {
+        self.config.infill.is_some()
     }
 
     fn page_bytes(&self) -> usize {
@@ -91,17 +91,41 @@ impl Model for Decoder {
             (&mut self.network, tokens.len(), self.steps.spare_page());
         let padded = !wanted.is_empty() && self.steps.pad(&mut runs, &spare_page);
         tokens.resize(runs.iter().map(|run| run.len).sum(), 0);
-        let runs = network.cache.plan(runs)?;
-        let rotation = self.rope.at(runs.positions())?;
+        let mut runs = network.cache.plan(runs)?;
+        let rotations: Vec<_> = match self.config.infill {
+            None => self
+                .ropes
+                .iter()
+                .map(|rope| rope.at(runs.positions()))
+                .collect(),
+            Some(markers) => {
+                let (prefixes, positions) = infill::arrange(markers, batch);
+                runs = runs.with_prefixes(prefixes)?;
+                self.ropes
+                    .iter()
+                    .map(|rope| rope.at_two(positions.iter().copied()))
+                    .collect()
+            }
+        };
+        let rotations = rotations.into_iter().collect::<Result<Vec<_>, _>>()?;
         let x = network.embedding.rows(&tokens)?;
+        let x = match self.config.embedding_scale {
+            Some(scale) => (x * f64::from(scale))?,
+            None => x,
+        };
 
         let only = (wanted.len() < rows).then_some(&*wanted);
         if !padded {
-            return Ok(network.logits(x, &rotation, &runs, only)?);
+            let logits = network.logits(x, &rotations, &runs, only)?;
+            return Ok(match self.config.logit_cap.filter(|_| !wanted.is_empty()) {
+                // A model with a cap has no padded steps.
+                Some(cap) => soft_cap(&self.backend, &logits, cap)?,
+                None => logits,
+            });
         }
         let logits = self
             .steps
-            .run(&x, |x| network.logits(x, &rotation, &runs, None))?;
+            .run(&x, |x| network.logits(x, &rotations, &runs, None))?;
         Ok(match only {
             Some(wanted) => logits.index_select(&Tensor::new(wanted, x.device())?, 0)?,
             None => logits.narrow(0, 0, rows)?,
@@ -114,15 +138,15 @@ impl Network {
     fn logits(
         &mut self,
         mut x: Tensor,
-        rotation: &Rotation<'_>,
+        rotations: &[Rotation<'_>],
         runs: &Runs<'_>,
         only: Option<&[u32]>,
     ) -> candle_core::Result<Tensor> {
         let output = self.output.as_ref().unwrap_or(&self.embedding);
         for (index, layer) in self.layers.iter().enumerate() {
-            let qkv = layer.qkv.forward(&layer.attention_norm.forward(&x)?)?;
-            let qkv = rotation.apply(qkv, self.heads.query + self.heads.kv)?;
-            let mut attended = self.cache.attend(index, &qkv, runs)?;
+            let mut normed = layer.normalize(&x)?;
+            let qkv = layer.project(&normed, rotations)?;
+            let mut attended = self.cache.attend_with(index, &qkv, runs, &layer.scoring)?;
             // Past the last keys and values, a row matters only for its logits.
             if let Some(wanted) = only.filter(|_| index + 1 == self.layers.len()) {
                 if wanted.is_empty() {
@@ -130,10 +154,9 @@ impl Network {
                 }
                 let rows = Tensor::new(wanted, x.device())?;
                 (x, attended) = (x.index_select(&rows, 0)?, attended.index_select(&rows, 0)?);
+                normed = normed.index_select(&rows, 0)?;
             }
-            x = layer.attention_output.add_to(x, &attended)?;
-            let hidden = layer.gate_up.forward(&layer.mlp_norm.forward(&x)?)?;
-            x = layer.down.add_to(x, &hidden)?;
+            x = layer.finish(x, &normed, &attended)?;
         }
         output.forward(&self.final_norm.forward(&x)?)
     }
@@ -154,75 +177,59 @@ impl Decoder {
         checkpoint: &Checkpoint,
         options: &LoadOptions,
     ) -> Result<Self, Error> {
-        let heads = Heads {
-            query: config.heads,
-            kv: config.kv_heads,
-            dim: config.head_dim,
-        };
-        let format = checkpoint.main_format(options.quantize);
-        let backend = &options.backend.for_model(format, heads);
-        let (hidden, inner) = (config.hidden_size, config.intermediate_size);
-        let (query_width, kv_width) = (heads.query * heads.dim, heads.kv * heads.dim);
-
-        let matrix = |weight, rows, columns| -> Result<RawMatrix, Error> {
-            let stored = checkpoint.read(weight, rows, columns)?;
-            Ok(match checkpoint.format(weight, options.quantize) {
-                format if format == stored.format() => stored,
-                format => stored.quantize(format)?,
-            })
-        };
-        let linear = |weight, rows, columns| -> Result<Linear, Error> {
-            Ok(Linear::new(backend, vec![matrix(weight, rows, columns)?])?)
-        };
-        let norm = |weight| -> Result<RmsNorm, Error> {
-            let weight = checkpoint.read(weight, 1, hidden)?;
-            Ok(RmsNorm::new(backend, &weight, config.norm_epsilon)?)
-        };
-        let layer = |index| -> Result<Layer, Error> {
-            let of = |weight| Weight::Layer(index, weight);
-            let qkv = vec![
-                matrix(of(LayerWeight::Query), query_width, hidden)?,
-                matrix(of(LayerWeight::Key), kv_width, hidden)?,
-                matrix(of(LayerWeight::Value), kv_width, hidden)?,
-            ];
-            Ok(Layer {
-                attention_norm: norm(of(LayerWeight::AttentionNorm))?,
-                qkv: Linear::new(backend, qkv)?,
-                attention_output: linear(of(LayerWeight::AttentionOutput), hidden, query_width)?,
-                mlp_norm: norm(of(LayerWeight::MlpNorm))?,
-                gate_up: GatedLinear::new(
-                    backend,
-                    matrix(of(LayerWeight::Gate), inner, hidden)?,
-                    matrix(of(LayerWeight::Up), inner, hidden)?,
-                )?,
-                down: linear(of(LayerWeight::Down), hidden, inner)?,
-            })
+        let heads = config.attention_heads();
+        let mut backend = options
+            .backend
+            .for_model(checkpoint.main_format(options.quantize), heads);
+        if let Some(feature) = config.unfused_feature() {
+            if backend.runs_kernels() {
+                tracing::warn!("the fused kernels have no {feature}, so a slower path is used");
+            }
+            backend = backend.unfused();
+        }
+        let loader = Loader {
+            backend: &backend,
+            config: &config,
+            checkpoint,
+            quantize: options.quantize,
         };
 
         // A matrix is in memory twice while it is repacked, so the largest go first.
-        let embedding = linear(Weight::Embedding, config.vocab_size, hidden)?;
-        let untied = checkpoint.has(Weight::Output);
+        let embedding = loader.linear(&[Part::Embedding.of(0)])?;
+        let untied = checkpoint.has(Part::Output.of(0));
         let output = untied
-            .then(|| linear(Weight::Output, config.vocab_size, hidden))
+            .then(|| loader.linear(&[Part::Output.of(0)]))
             .transpose()?;
+        let layers = (0..config.layers).map(|index| Layer::load(&loader, index));
         let network = Network {
             heads,
             embedding,
-            layers: (0..config.layers).map(layer).collect::<Result<_, _>>()?,
-            final_norm: norm(Weight::FinalNorm)?,
+            layers: layers.collect::<Result<_, _>>()?,
+            final_norm: loader.norm(Part::FinalNorm.of(0))?,
             output,
-            cache: KvCache::new(backend, config.layers, heads, 0)?,
+            cache: KvCache::new(&backend, config.layers, heads, 0)?,
         };
-        let rope = Rope::new(backend, config.rope_frequencies)?;
+        let ropes = ropes(&backend, &config, config.context_length)?;
         // Another thread may compute.
         backend.device().synchronize()?;
         Ok(Self {
-            vocab_size: config.vocab_size,
-            context_length: config.context_length,
-            steps: Steps::new(backend, 0),
-            rope,
+            config,
+            steps: Steps::new(&backend, 0),
+            ropes,
             network,
-            backend: backend.clone(),
+            backend,
         })
     }
+}
+
+fn ropes(
+    backend: &Backend,
+    config: &DecoderConfig,
+    context_length: usize,
+) -> candle_core::Result<Vec<Rope>> {
+    let ropes = config.ropes.iter().map(|settings| {
+        let rope = Rope::new(backend, settings.frequencies_for(context_length).to_vec())?;
+        rope.with_gain(settings.gain).within(config.head_dim)
+    });
+    ropes.collect()
 }

@@ -27,6 +27,10 @@ impl Fields {
         self.0.get(key).filter(|value| !value.is_null())
     }
 
+    pub fn set(&mut self, key: &str, value: impl Into<Value>) {
+        self.0.insert(key.to_owned(), value.into());
+    }
+
     pub fn get<'a, T: Deserialize<'a>>(&'a self, key: &str) -> Result<Option<T>, Problem> {
         let describe = |error: serde_json::Error| {
             format!("`{key}` is not valid: {}", shortened(&error.to_string()))

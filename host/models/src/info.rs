@@ -169,6 +169,11 @@ fn end_token_ids(config: &Fields) -> Result<Vec<u32>, Problem> {
 
 /// Sorts ids, and leaves out repeats and those that the model can never draw.
 fn usable(mut tokens: Vec<u32>, tokenizer: &Tokenizer) -> Vec<u32> {
+    // ChatGLM ends a reply by opening the next turn, which often only its code says.
+    if tokenizer.marker_named("[gMASK]").is_some() {
+        let roles = ["<|user|>", "<|observation|>"].into_iter();
+        tokens.extend(roles.filter_map(|role| tokenizer.marker_named(role)));
+    }
     tokens.retain(|&token| (token as usize) < tokenizer.vocab_size());
     tokens.sort_unstable();
     tokens.dedup();

@@ -4,7 +4,7 @@ use std::path::PathBuf;
 use std::sync::Arc;
 use std::{panic, thread};
 
-use sconce_kernels::{Backend, Format, Heads, KvCache};
+use sconce_kernels::{Backend, Format, KvCache};
 
 use crate::checkpoint::{Checkpoint, DecoderConfig};
 use crate::decoder::Decoder;
@@ -108,11 +108,7 @@ impl ModelFiles {
         let Contents::Decoder(config, checkpoint, _) = &self.contents else {
             return None;
         };
-        let heads = Heads {
-            query: config.heads,
-            kv: config.kv_heads,
-            dim: config.head_dim,
-        };
+        let heads = config.attention_heads();
         Some(Footprint {
             weight_bytes: checkpoint.bytes_in_memory(options),
             page_bytes: KvCache::page_bytes(&options.backend, config.layers, heads),

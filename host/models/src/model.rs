@@ -30,6 +30,17 @@ pub trait Model: Send {
     /// The most positions that the model can attend to.
     fn context_length(&self) -> usize;
 
+    /// Says that no sequence will be longer than this. Called before [`Model::reserve_pages`].
+    fn limit_context(&mut self, _length: usize) -> Result<(), Error> {
+        Ok(())
+    }
+
+    /// Whether a prompt's tokens see the later ones too. A sequence's first chunk must then hold its
+    /// whole prompt, and no page may come from another sequence.
+    fn needs_whole_prompt(&self) -> bool {
+        false
+    }
+
     /// The memory that one page takes, over all layers.
     fn page_bytes(&self) -> usize;
 

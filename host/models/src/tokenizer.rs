@@ -6,11 +6,17 @@
 //! pieces does not have them in its vocabulary ([`pieces`]).
 
 mod added;
+mod chatglm;
 mod from_gguf;
 mod from_json;
+mod from_model;
 mod named_splits;
 mod pattern;
 mod pieces;
+mod proto;
+mod ranks;
+mod rewriter;
+mod scored;
 mod sentencepiece;
 mod settings;
 mod spelling;

@@ -17,10 +17,11 @@ pub(crate) struct Scheduler {
     max_running: usize,
     batch_tokens: usize,
     prefix_cache: bool,
+    whole_prompts: bool,
 }
 
 impl Scheduler {
-    pub fn new(config: &EngineConfig, pages: usize) -> Self {
+    pub fn new(config: &EngineConfig, pages: usize, whole_prompts: bool) -> Self {
         Self {
             running: Vec::new(),
             waiting: Queues::default(),
@@ -28,7 +29,8 @@ impl Scheduler {
             stats: Stats::default(),
             max_running: config.max_running,
             batch_tokens: config.batch_tokens,
-            prefix_cache: config.prefix_cache,
+            prefix_cache: config.prefix_cache && !whole_prompts,
+            whole_prompts,
         }
     }
 
@@ -82,6 +84,9 @@ impl Scheduler {
             }
         }
         share_among_owners(&mut prompts, budget);
+        if self.whole_prompts {
+            keep_whole(&mut prompts);
+        }
     }
 
     /// Offers the pages that the last step filled to the prefix cache.
@@ -113,6 +118,17 @@ impl Scheduler {
             pages_total: self.pages.total(),
             ..self.stats
         }
+    }
+}
+
+/// Of the prompts that their share would cut, the oldest runs whole and the others wait.
+fn keep_whole(prompts: &mut [&mut Sequence]) {
+    prompts.sort_by_key(|sequence| sequence.id);
+    let cut = prompts
+        .iter_mut()
+        .filter(|sequence| sequence.computed + sequence.scheduled < sequence.prompt_len);
+    for (place, sequence) in cut.enumerate() {
+        sequence.scheduled = if place == 0 { sequence.prompt_len } else { 0 };
     }
 }
 

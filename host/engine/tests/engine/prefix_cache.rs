@@ -83,3 +83,30 @@ fn a_cached_prompt_is_still_scored_in_full() {
     assert_eq!(scored.scores[0].logprob, None);
     assert_eq!(scored.scores[100..], drawn.scores);
 }
+
+#[test]
+fn a_prompt_that_is_read_both_ways_is_neither_cut_nor_shared() {
+    let toy = Toy {
+        needs_whole_prompt: true,
+        ..Toy::default()
+    };
+    // So few pages that some sequences are preempted.
+    let engine = toy.start(EngineConfig {
+        batch_tokens: 16,
+        kv_bytes: Some(12),
+        ..EngineConfig::default()
+    });
+    let requests = [70, 70, 5, 40].map(|len| seeded(text(1, len), 90, 2));
+    let reference = Toy::default().start(plain());
+    assert_eq!(
+        replies_together(&engine, &requests),
+        replies_together(&reference, &requests)
+    );
+    assert_eq!(read(engine.submit(requests[0].clone()).unwrap()).1, 0);
+
+    let scored = Request {
+        prompt_logprobs: Some(0),
+        ..requests[0].clone()
+    };
+    assert!(matches!(engine.submit(scored), Err(Error::Invalid(_))));
+}

@@ -32,6 +32,7 @@ pub struct Toy {
     pub echo: Option<usize>,
     /// Gets the start and length of each batch's chunks. The batch waits until they are taken.
     pub turnstile: Option<mpsc::SyncSender<Vec<(usize, usize)>>>,
+    pub needs_whole_prompt: bool,
     pub slots: Vec<u64>,
     pub device: Option<(Backend, Twins)>,
 }
@@ -63,6 +64,10 @@ impl Model for Toy {
         8192
     }
 
+    fn needs_whole_prompt(&self) -> bool {
+        self.needs_whole_prompt
+    }
+
     fn page_bytes(&self) -> usize {
         1
     }
@@ -92,6 +97,11 @@ impl Model for Toy {
         let mut logits = Vec::new();
         for chunk in batch {
             assert!(chunk.start < chunk.tokens.len() && chunk.tokens[0] != BOMB);
+            assert!(
+                !self.needs_whole_prompt
+                    || chunk.start >= chunk.prompt_len
+                    || (chunk.start == 0 && chunk.tokens.len() >= chunk.prompt_len)
+            );
             let slot =
                 |at: usize| chunk.pages[at / PAGE_TOKENS] as usize * PAGE_TOKENS + at % PAGE_TOKENS;
             let mut state =

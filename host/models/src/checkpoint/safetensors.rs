@@ -1,6 +1,6 @@
-//! Reads the headers of safetensors files, and the index of a model that has several.
+//! Reads the headers of safetensors files.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeMap;
 use std::io::Read;
 use std::path::Path;
 use std::sync::Arc;
@@ -13,17 +13,8 @@ use super::{Tensor, Tensors};
 use crate::error::{Error, InFile, Problem, quoted, shortened};
 use crate::files;
 
-pub(crate) const SINGLE_FILE: &str = "model.safetensors";
-pub(crate) const INDEX_FILE: &str = "model.safetensors.index.json";
-
 /// The format's own limit.
 const MAX_HEADER_BYTES: u64 = 100_000_000;
-
-#[derive(Deserialize)]
-struct Index {
-    /// From each tensor's name to its file's.
-    weight_map: BTreeMap<String, String>,
-}
 
 #[derive(Deserialize)]
 struct Entry {
@@ -32,71 +23,7 @@ struct Entry {
     data_offsets: (u64, u64),
 }
 
-/// The files that an index names.
-pub(crate) fn shard_names(index_path: &Path) -> Result<BTreeSet<String>, Error> {
-    Ok(read_index(index_path)?.weight_map.into_values().collect())
-}
-
-fn read_index(path: &Path) -> Result<Index, Error> {
-    let index: Index = files::read_json(path)?;
-    match index
-        .weight_map
-        .values()
-        .find(|name| !files::stays_inside(name))
-    {
-        Some(name) => Err(Error::file(
-            path,
-            format!("the shard {} is outside the model's folder", quoted(name)),
-        )),
-        None => Ok(index),
-    }
-}
-
-/// Finds a folder's tensors. An index has the last word, whatever other files lie beside it.
-pub(crate) fn read_folder(folder: &Path) -> Result<Tensors, Error> {
-    let index_path = folder.join(INDEX_FILE);
-    if !index_path.exists() {
-        if !folder.join(SINGLE_FILE).exists() {
-            let problem = format!(
-                "it has neither {SINGLE_FILE} nor {INDEX_FILE}; PyTorch's .bin files are not read"
-            );
-            return Err(Error::file(folder, problem));
-        }
-        return read_file(&folder.join(SINGLE_FILE));
-    }
-
-    let mut shards = BTreeMap::<String, Vec<String>>::new();
-    for (tensor, shard) in read_index(&index_path)?.weight_map {
-        shards.entry(shard).or_default().push(tensor);
-    }
-    let mut tensors = Tensors::new();
-    for (shard, names) in shards {
-        let path = folder.join(shard);
-        if !path.exists() {
-            return Err(Error::file(
-                &path,
-                format!("this shard is missing, though {INDEX_FILE} lists it; download it"),
-            ));
-        }
-        let mut in_shard = read_file(&path)?;
-        for name in names {
-            let absent = || {
-                Error::file(
-                    &path,
-                    format!(
-                        "it lacks the tensor {}, which the index puts there",
-                        quoted(&name)
-                    ),
-                )
-            };
-            let tensor = in_shard.remove(&name).ok_or_else(absent)?;
-            tensors.insert(name, tensor);
-        }
-    }
-    Ok(tensors)
-}
-
-fn read_file(path: &Path) -> Result<Tensors, Error> {
+pub(super) fn read_file(path: &Path) -> Result<Tensors, Error> {
     let (file, length) = files::open(path)?;
     parse(file, length, &path.into()).in_file(path)
 }

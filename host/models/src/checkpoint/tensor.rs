@@ -3,6 +3,7 @@
 use std::collections::BTreeMap;
 use std::fs::File;
 use std::io::{Read, Seek, SeekFrom};
+use std::ops::Range;
 use std::path::Path;
 use std::sync::Arc;
 
@@ -24,6 +25,8 @@ pub(crate) struct Tensor {
     pub shape: Vec<usize>,
     pub offset: u64,
     pub bytes: usize,
+    /// With a scale for each row, its values are bytes, or pairs of nibbles, whatever its format.
+    pub scales: Option<Box<Tensor>>,
 }
 
 impl Tensor {
@@ -49,6 +52,7 @@ impl Tensor {
                 shape,
                 offset,
                 bytes,
+                scales: None,
             }),
             None => Err(format!(
                 "the file is damaged: the tensor {} has a shape that {format} cannot hold",
@@ -87,6 +91,10 @@ impl Tensor {
         }
     }
 
+    pub(super) fn is_same_as(&self, other: &Self) -> bool {
+        (&self.path, self.offset, self.format) == (&other.path, other.offset, other.format)
+    }
+
     pub fn elements(&self) -> u64 {
         self.shape.iter().map(|&size| size as u64).product()
     }
@@ -104,15 +112,24 @@ impl Tensor {
         Err(Error::file(&self.path, problem))
     }
 
-    /// Reads through a handle of its own, so that threads can read side by side. A mapping would
-    /// count twice in memory while weights are repacked, and would crash if the file shrank.
     pub fn read(&self, rows: usize, columns: usize) -> Result<RawMatrix, Error> {
         self.check_shape(rows, columns)?;
-        let mut bytes = vec![0; self.bytes];
-        let mut file = File::open(&self.path).in_file(&self.path)?;
-        file.seek(SeekFrom::Start(self.offset))
-            .in_file(&self.path)?;
-        file.read_exact(&mut bytes).in_file(&self.path)?;
+        let bytes = self.read_bytes(std::slice::from_ref(&(0..self.bytes)))?;
         RawMatrix::new(self.format, rows, columns, bytes).in_file(&self.path)
+    }
+
+    /// Reads through a handle of its own, so that threads can read side by side. A mapping would
+    /// count twice in memory while weights are repacked, and would crash if the file shrank.
+    pub(super) fn read_bytes(&self, ranges: &[Range<usize>]) -> Result<Vec<u8>, Error> {
+        let mut bytes = vec![0; ranges.iter().map(Range::len).sum()];
+        let mut file = File::open(&self.path).in_file(&self.path)?;
+        let mut filled = 0;
+        for range in ranges {
+            file.seek(SeekFrom::Start(self.offset + range.start as u64))
+                .and_then(|_| file.read_exact(&mut bytes[filled..][..range.len()]))
+                .in_file(&self.path)?;
+            filled += range.len();
+        }
+        Ok(bytes)
     }
 }

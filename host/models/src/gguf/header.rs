@@ -116,10 +116,9 @@ fn read_list(
             // What is not a finite number, such as a score of minus infinity, sorts below all
             // others.
             let number = |_| {
-                Ok(reader
-                    .scalar(kind)?
-                    .as_f64()
-                    .map_or(f32::MIN, |number| number as f32))
+                let value = reader.scalar(kind)?;
+                let number = value.as_f64().or(value.as_bool().map(f64::from));
+                Ok(number.map_or(f32::MIN, |number| number as f32))
             };
             metadata
                 .number_lists

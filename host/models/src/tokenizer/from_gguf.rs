@@ -8,7 +8,7 @@ use super::pieces::{self, BpeSettings, Pieces, Vocabulary};
 use super::sentencepiece::SentencePiece;
 use super::spelling::{SPACE_MARK, Spelling};
 use super::words::Step;
-use super::{Stages, Tokenizer, named_splits};
+use super::{Stages, Tokenizer, chatglm, named_splits};
 use crate::error::{Problem, quoted};
 use crate::fields::{self, Fields};
 use crate::gguf::Metadata;
@@ -21,7 +21,7 @@ const UNUSED: u8 = 5;
 
 impl Tokenizer {
     pub(crate) fn from_gguf(metadata: &Metadata, vocab_size: usize) -> Result<Self, Problem> {
-        Self::new(match metadata.fields.require("tokenizer.ggml.model")? {
+        let mut stages = match metadata.fields.require("tokenizer.ggml.model")? {
             "gpt2" => byte_level(metadata, vocab_size)?,
             "llama" => sentencepiece(metadata, vocab_size)?,
             other => {
@@ -30,7 +30,22 @@ impl Tokenizer {
                     "the tokenizer {name} is not supported; only \"gpt2\" and \"llama\" are"
                 ));
             }
-        })
+        };
+        // What the publisher's tokenizer does, and the header has no key for.
+        match metadata.fields.get("general.architecture")? {
+            Some("chatglm" | "glm4") => {
+                stages.start_tokens =
+                    chatglm::start_tokens(&stages.added).unwrap_or(stages.start_tokens);
+            }
+            Some("phi3") if stages.strips_leading_space => {
+                for token in &mut stages.added {
+                    token.rstrip =
+                        !["<unk>", "<s>", "<|endoftext|>"].contains(&token.text.as_str());
+                }
+            }
+            _ => {}
+        }
+        Self::new(stages)
     }
 }
 
@@ -55,6 +70,9 @@ fn byte_level(metadata: &Metadata, vocab_size: usize) -> Result<Stages, Problem>
         .fields
         .get("tokenizer.ggml.pre")?
         .filter(|name: &&str| !name.is_empty());
+    // The files of these families are mostly older than the key, and each has one tokenizer.
+    let family = metadata.fields.get("general.architecture")?;
+    let name = name.or(family.filter(|family| ["falcon", "mpt"].contains(family)));
     if name.is_none() {
         tracing::warn!(
             "the GGUF file names no pre-tokenizer, so replies may be poor; use a newer conversion"

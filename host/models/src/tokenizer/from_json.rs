@@ -56,7 +56,8 @@ impl Tokenizer {
         let path = folder.join("tokenizer.json");
         if !path.exists() {
             let problem = "the file is missing; saving the tokenizer with transformers writes it";
-            return Err(Error::file(&path, problem));
+            let tokenizer = Self::from_model_file(folder, vocab_size)?;
+            return tokenizer.ok_or_else(|| Error::file(&path, problem));
         }
         Self::from_json(
             &files::read_text(&path)?,

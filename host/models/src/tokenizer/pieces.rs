@@ -11,6 +11,7 @@ use tokenizers::models::bpe::{BPE, Vocab};
 use tokenizers::models::unigram::Unigram;
 
 use super::added::AddedToken;
+use super::scored::Scored;
 use super::sentencepiece::SentencePiece;
 use super::spelling::Spelling;
 use crate::error::{Problem, quoted};
@@ -22,6 +23,7 @@ pub(super) enum Pieces {
         markers: HashSet<u32>,
     },
     SentencePiece(Box<SentencePiece>),
+    Scored(Box<Scored>),
     /// Each byte is the token with its value.
     Bytes,
 }
@@ -173,6 +175,7 @@ impl Pieces {
                         .filter(|id| !markers.contains(id)),
                 );
             }
+            Self::Scored(model) => model.encode(word, tokens),
             Self::SentencePiece(model) => model.encode(word, tokens),
             Self::Bytes => tokens.extend(word.bytes().map(u32::from)),
         }

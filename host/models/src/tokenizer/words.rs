@@ -12,6 +12,7 @@ use tokenizers::{
 
 use super::named_splits::GPT2;
 use super::pattern::Pattern;
+use super::rewriter::Rewriter;
 use super::spelling;
 use crate::error::Problem;
 
@@ -31,6 +32,8 @@ pub(super) enum Step {
         prepend: PrependScheme,
         split: bool,
     },
+    /// Normalizes as a SentencePiece model says.
+    Rewrite(Box<Rewriter>),
     Library(PreTokenizerWrapper),
 }
 
@@ -126,6 +129,7 @@ pub(super) fn split(
             }
             pass_on(&marked[start..])
         }
+        Step::Rewrite(rewriter) => pass_on(&rewriter.rewrite(text, begins_text)),
         Step::Library(pre_tokenizer) => {
             let mut words = PreTokenizedString::from(text);
             pre_tokenizer.pre_tokenize(&mut words)?;

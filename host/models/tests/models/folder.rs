@@ -129,18 +129,18 @@ fn rope_settings_are_read_in_the_old_form_too() {
 #[test]
 fn a_config_that_would_compute_wrongly_is_refused_by_name() {
     let cases = [
-        (json!({"model_type": "qwen3"}), "architecture \"qwen3\""),
+        (json!({"model_type": "mamba"}), "architecture \"mamba\""),
         (json!({"model_type": null}), "`model_type` is missing"),
         (json!({"attention_bias": true}), "attention_bias"),
         (json!({"mlp_bias": true}), "mlp_bias"),
-        (json!({"hidden_act": "gelu"}), "\"gelu\""),
+        (json!({"hidden_act": "relu"}), "\"relu\""),
         (
             json!({"quantization_config": {"quant_method": "awq"}}),
             "\"awq\"",
         ),
         (
-            json!({"rope_parameters": {"rope_type": "yarn"}}),
-            "\"yarn\"",
+            json!({"rope_parameters": {"rope_type": "novel"}}),
+            "\"novel\"",
         ),
         (
             json!({"rope_parameters": null, "rope_scaling": {"type": "dynamic"}}),
@@ -155,13 +155,10 @@ fn a_config_that_would_compute_wrongly_is_refused_by_name() {
             "`rope_theta` is 0",
         ),
         (
-            json!({"rope_parameters": {"full_attention": {}}}),
-            "each kind of layer",
+            json!({"rope_parameters": {"chunked_attention": {}}}),
+            "kind of layer \"chunked_attention\"",
         ),
-        (
-            json!({"partial_rotary_factor": 0.5}),
-            "partial_rotary_factor",
-        ),
+        (json!({"partial_rotary_factor": 0.2}), "turn 3 dimensions"),
         (
             json!({"num_attention_heads": 0}),
             "`num_attention_heads` is 0",

@@ -72,8 +72,8 @@ fn what_is_not_supported_is_refused_by_name() {
         (
             "general.architecture",
             TO_TEXT,
-            b"qwen3",
-            "architecture \"qwen3\"",
+            b"mamba",
+            "architecture \"mamba\"",
         ),
         (
             "tokenizer.ggml.model",
@@ -90,8 +90,8 @@ fn what_is_not_supported_is_refused_by_name() {
         (
             "llama.rope.dimension_count",
             TO_NUMBER,
-            &[8],
-            "`llama.rope.dimension_count` is 8",
+            &[18],
+            "`llama.rope.dimension_count` is 18",
         ),
         (
             "llama.rope.freq_base",
