@@ -63,7 +63,7 @@ impl Cpu {
         adds: bool,
     ) {
         let (weights, rows, threads) = (affine.weights, affine.rows(), self.threads());
-        assert!(out.len() == rows * weights.outputs() && !weights.gated);
+        assert!(out.len() == rows * weights.outputs() && weights.gate.is_none());
         let stretches = weights.columns.div_ceil(MAX_DEPTH);
         let depth = weights.columns.div_ceil(stretches).next_multiple_of(PANEL);
         let (tiles, strips) = (rows.div_ceil(ROWS), weights.strips());

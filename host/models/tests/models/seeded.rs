@@ -10,13 +10,16 @@ use tempfile::TempDir;
 
 use crate::support::{fixture, read_json};
 
+/// A tensor's shape, and its values' centre and spread.
+type Drawn = (Vec<usize>, f32, f32);
+
 #[derive(Deserialize)]
 pub struct Case {
     pub tokens: Vec<u32>,
     pub prompt_len: usize,
     pub config: Value,
-    /// Each one's shape, centre and spread. Without them, the case has a PyTorch file.
-    tensors: Option<BTreeMap<String, (Vec<usize>, f32, f32)>>,
+    /// Without these, the case has a PyTorch file.
+    tensors: Option<BTreeMap<String, Drawn>>,
     pub logits: Vec<f32>,
     pub gguf: Option<Gguf>,
 }
