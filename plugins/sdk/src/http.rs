@@ -1,5 +1,7 @@
 //! Whole bodies, in and out.
 
+use percent_encoding::percent_decode_str;
+
 use crate::{Error, Object, Request, Response, Result, Route, Value, json};
 
 /// The most that one `read` asks for.
@@ -17,6 +19,21 @@ impl Request {
             .into_iter()
             .find(|(key, _)| key == name)
             .map(|(_, value)| value)
+    }
+
+    /// The query's parameters, decoded, for [`Fields`](crate::Fields) to read. Each is a string,
+    /// and the last of a name wins.
+    pub fn parameters(&self) -> Object {
+        let decode = |text: &str| {
+            let spaced = text.replace('+', " ");
+            percent_decode_str(&spaced).decode_utf8_lossy().into_owned()
+        };
+        let query = self.query();
+        let pairs = query.split('&').filter(|pair| !pair.is_empty());
+        let pairs = pairs.map(|pair| pair.split_once('=').unwrap_or((pair, "")));
+        pairs
+            .map(|(name, value)| (decode(name), decode(value).into()))
+            .collect()
     }
 
     /// The rest of the body. The host has already refused one that is over its size limit.
@@ -55,6 +72,34 @@ impl Response {
             .map(|seconds| seconds.ceil() as u64);
         let retry = seconds.map(|seconds| ("retry-after".to_owned(), seconds.to_string()));
         self.send(error.status, retry.into_iter().collect(), &body.to_string())
+    }
+
+    /// Answers with a stream that `produce` writes, such as lines of JSON.
+    ///
+    /// A failure before the first byte is returned, so that it gets a real status. A later one ends
+    /// the stream with what `failure` makes of it, and so does the host if it stops this plugin.
+    pub fn stream(
+        &self,
+        content_type: &str,
+        failure: impl Fn(&Error) -> String,
+        produce: impl FnOnce() -> Result<()>,
+    ) -> Result<()> {
+        let headers = [
+            ("content-type", content_type),
+            ("cache-control", "no-cache"),
+            // nginx would hold the stream back.
+            ("x-accel-buffering", "no"),
+        ];
+        let headers = headers.map(|(name, value)| (name.to_owned(), value.to_owned()));
+        self.start(200, &headers)?;
+        self.on_abort(failure(&Error::stopped()).as_bytes());
+
+        let Err(error) = produce() else { return Ok(()) };
+        // Only the host knows whether a keep-alive has gone out, and `start` is how to ask.
+        if self.start(error.status, &[]).is_ok() {
+            return Err(error);
+        }
+        self.finish(failure(&error).as_bytes())
     }
 
     fn send(&self, status: u16, mut headers: Vec<(String, String)>, body: &str) -> Result<()> {

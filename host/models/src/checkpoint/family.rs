@@ -2,11 +2,9 @@
 
 use super::dialects;
 use super::names::{self, Names};
+use crate::bert;
 use crate::error::{Problem, quoted};
 use crate::fields::Fields;
-
-/// Those that are not plain decoders, for the list in a refusal.
-const OTHER_ARCHITECTURES: &[&str] = &[];
 
 type Adjust = fn(&mut Fields) -> Result<(), Problem>;
 
@@ -277,7 +275,7 @@ impl Family {
                     .is_none_or(|key| config.value(key).is_some())
         };
         let known = FAMILIES.iter().flat_map(Self::model_types);
-        let refuse = || unknown(name, known.chain(OTHER_ARCHITECTURES).copied());
+        let refuse = || unknown(name, known.chain(bert::model_types()).copied());
         FAMILIES.iter().find(is_it).ok_or_else(refuse)
     }
 

@@ -249,7 +249,7 @@ fn every_family_can_be_quantized_at_load() {
 fn what_a_family_cannot_do_is_refused_in_its_own_words() {
     for (name, keys, words) in [
         ("mpt", json!({"model_type": "rwkv"}), "the known ones are"),
-        ("mpt", json!({"model_type": "rwkv"}), "gemma2, gemma3"),
+        ("mpt", json!({"model_type": "rwkv"}), "bert, camembert"),
         ("mpt", json!({"d_model": 0}), "`d_model` is 0"),
         ("mpt", json!({"n_layers": null}), "`n_layers` is missing"),
         (

@@ -1,10 +1,12 @@
 //! Loads models through the public API, from good files and from damaged ones.
 
+mod bert;
 mod damage;
 mod families;
 mod folder;
 mod fused;
 mod gguf;
+mod onnx;
 mod pickle;
 mod reference;
 mod script;
