@@ -10,8 +10,8 @@ use serde_json::{Value, json};
 use crate::seeded::{Case, Seeded};
 use crate::support::{assert_refused, largest_difference, load, options, options_for_each_level};
 
-/// Logits spread by about 1.6 here. The error comes from keeping keys and values as `f16`.
-const TOLERANCE: f32 = 0.02;
+/// Logits spread by about 1.6 here.
+const TOLERANCE: f32 = 0.01;
 /// Quantized products round their inputs to 8 bits.
 const INT4_TOLERANCE: f32 = 0.06;
 
@@ -111,7 +111,8 @@ fn on_a_gpu_each_family_is_fused_or_takes_the_portable_path() {
         );
         let found = logits(&mut *model, &seeded.case, &[45, 46, 47, 70], false);
         let error = error(&found, &seeded.case.logits);
-        assert!(error < 2.0 * tolerance(&name), "{name} is off by {error}");
+        // The fused kernels round queries and weights to `f16` too.
+        assert!(error < tolerance(&name) + 0.03, "{name} is off by {error}");
         fused.extend(model.backend().unwrap().runs_kernels().then_some(name));
     }
     assert_eq!(
@@ -167,7 +168,7 @@ fn each_setting_moves_the_logits() {
             &seeded.case.logits,
         );
         assert!(
-            error > 4.0 * TOLERANCE,
+            error > 8.0 * TOLERANCE,
             "{keys} moves {name} by only {error}"
         );
     }
