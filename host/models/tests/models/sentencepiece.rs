@@ -25,12 +25,12 @@ struct Case {
 }
 
 fn cases(name: &str) -> Vec<Case> {
-    serde_json::from_value(read_json(&fixture("sentencepiece").join(name))).unwrap()
+    serde_json::from_value(read_json(&fixture("tiny-sentencepiece").join(name))).unwrap()
 }
 
 impl Case {
     fn bytes(&self) -> Vec<u8> {
-        fs::read(fixture("sentencepiece").join(&self.file)).unwrap()
+        fs::read(fixture("tiny-sentencepiece").join(&self.file)).unwrap()
     }
 
     /// Beside the least model that has room for ChatGLM-6B's ids.
