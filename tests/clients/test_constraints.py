@@ -5,8 +5,8 @@ import random
 import re
 
 import jsonschema
+import openai
 import pytest
-from conftest import serving
 
 # Pieces that straddle JSON's own, and characters that it must escape.
 PIECES = [
@@ -65,28 +65,25 @@ def random_schema(rng, depth):
 
 
 @pytest.fixture(scope="module")
-def babble(tmp_path_factory):
+def babble(serve):
     """Returns the reply of a model with random logits, or None if it ran out of tokens."""
     rng = random.Random(0)
-    folder = tmp_path_factory.mktemp("babbler")
     replies = [{"tokens": [random_step(rng) for _ in range(97)], "repeat": True}]
-    script = folder / "babbler.json"
-    script.write_text(json.dumps({"chat_template": "go", "replies": replies}))
-    with serving(folder, f"script:{script}") as server:
-        client = server.client("unused")
+    server = serve(babbler={"chat_template": "go", "replies": replies})
+    client = openai.OpenAI(base_url=f"{server.url}/v1", api_key="unused", max_retries=0)
 
-        def babble(constraint, seed):
-            samplers = [{}, {"top_k": 3}, {"mirostat": 2}, {"xtc_probability": 0.5}]
-            choice = client.chat.completions.create(
-                model="babbler",
-                messages=[{"role": "user", "content": "go"}],
-                seed=seed,
-                max_tokens=250,
-                extra_body={"constraint": constraint, **samplers[seed % 4]},
-            ).choices[0]
-            return choice.message.content if choice.finish_reason == "stop" else None
+    def babble(constraint, seed):
+        samplers = [{}, {"top_k": 3}, {"mirostat": 2}, {"xtc_probability": 0.5}]
+        choice = client.chat.completions.create(
+            model="babbler",
+            messages=[{"role": "user", "content": "go"}],
+            seed=seed,
+            max_tokens=250,
+            extra_body={"constraint": constraint, **samplers[seed % 4]},
+        ).choices[0]
+        return choice.message.content if choice.finish_reason == "stop" else None
 
-        yield babble
+    return babble
 
 
 def test_every_finished_reply_validates_against_its_schema(babble):
