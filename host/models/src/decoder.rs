@@ -113,6 +113,7 @@ impl Model for Decoder {
             Some(scale) => (x * f64::from(scale))?,
             None => x,
         };
+        let x = crate::vision::replace_rows(x, batch)?;
 
         let only = (wanted.len() < rows).then_some(&*wanted);
         if !padded {

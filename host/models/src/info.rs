@@ -2,6 +2,7 @@
 
 use std::collections::BTreeMap;
 use std::path::Path;
+use std::sync::Arc;
 
 use serde::Deserialize;
 use serde_json::{Map, Value};
@@ -9,6 +10,7 @@ use serde_json::{Map, Value};
 use crate::error::{Error, InFile, Problem};
 use crate::fields::Fields;
 use crate::tokenizer::{self, Tokenizer};
+use crate::vision::ImageReader;
 use crate::{Task, files};
 
 /// The name of the template that is used unless another is asked for.
@@ -56,6 +58,8 @@ pub struct ModelInfo {
     pub chat_templates: BTreeMap<String, String>,
     /// The publisher's generation settings, under transformers' names.
     pub generation_config: Map<String, Value>,
+    /// How it reads images, if it does.
+    pub images: Option<Arc<ImageReader>>,
 }
 
 /// Reads a chat template that is to stand in for all of a model's own.

@@ -6,7 +6,6 @@
 mod bert;
 mod checkpoint;
 mod decoder;
-#[allow(dead_code)]
 mod encoder;
 mod error;
 mod fields;
@@ -21,6 +20,7 @@ mod script;
 mod source;
 mod task;
 mod tokenizer;
+mod vision;
 
 pub use error::Error;
 pub use info::{ModelInfo, read_chat_template};
@@ -29,3 +29,4 @@ pub use model::{Chunk, Model, PAGE_TOKENS};
 pub use source::pull;
 pub use task::{Input, Task, normalize};
 pub use tokenizer::{Marker, Segment, Tokenizer};
+pub use vision::{Embedded, Image, ImageReader, Piece, Progress, Size, Tile};

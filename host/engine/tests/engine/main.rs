@@ -2,6 +2,7 @@
 
 mod device;
 mod encoding;
+mod images;
 mod own_state;
 mod real_model;
 mod tiny;

@@ -2,9 +2,9 @@
 
 use super::dialects;
 use super::names::{self, Names};
-use crate::bert;
 use crate::error::{Problem, quoted};
 use crate::fields::Fields;
+use crate::{bert, vision};
 
 type Adjust = fn(&mut Fields) -> Result<(), Problem>;
 
@@ -275,7 +275,15 @@ impl Family {
                     .is_none_or(|key| config.value(key).is_some())
         };
         let known = FAMILIES.iter().flat_map(Self::model_types);
-        let refuse = || unknown(name, known.chain(bert::model_types()).copied());
+        let refuse = || {
+            unknown(
+                name,
+                known
+                    .chain(bert::model_types())
+                    .chain(vision::MODEL_TYPES)
+                    .copied(),
+            )
+        };
         FAMILIES.iter().find(is_it).ok_or_else(refuse)
     }
 

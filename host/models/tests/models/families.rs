@@ -39,6 +39,7 @@ fn logits(model: &mut dyn Model, case: &Case, ends: &[usize], has_company: bool)
             prompt_len: case.prompt_len,
             pages,
             outputs,
+            embeddings: &[],
         });
         let rows = model.forward(&batch[usize::from(!has_company)..]).unwrap();
         all.extend(&rows[usize::from(has_company) * vocab_size..]);

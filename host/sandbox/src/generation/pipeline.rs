@@ -20,6 +20,7 @@ use super::{Batch, Input, SharedTurn, render};
 use crate::account::{HeapSize, MemoryLease};
 use crate::bindings::inference::{Candidate, Event, Score, Summary};
 use crate::bindings::types::Segment;
+use crate::images::Prompt;
 use crate::plugin::Chain;
 use crate::{Error, Scope, ServedModel, grammar};
 
@@ -72,6 +73,7 @@ impl Pipeline {
         let chain = scope.plugins.chain(model.name(), &options.pick()?)?;
         let seal = Seal::of(&chain);
         options.check(&seal)?;
+        let starts_a_text = input.starts_a_text();
         let (segments, tools, formatters) = match input {
             Input::Chat(chat) => {
                 let segments = render(&scope, &model, &chain.templates, &chat).await?;
@@ -82,9 +84,12 @@ impl Pipeline {
                 (segments, Vec::new(), None)
             }
         };
-        let is_chat = formatters.is_some();
         model.check_could_fit(&segments)?;
-        let (prompt, _) = model.tokenize(scope.account(), segments).await?;
+        let Prompt {
+            tokens: prompt,
+            images,
+            ..
+        } = Prompt::tokenize(&scope, &model, segments).await?;
         let kept_bytes = size_of_val(&prompt[..]) + tools.heap_size();
         let memory = MemoryLease::of(scope.account(), kept_bytes)?;
         let turn = Turn::new(model.clone(), tools, prompt, options, seal);
@@ -97,14 +102,15 @@ impl Pipeline {
             Some(constraint) => Some(grammar::compile(&scope, &model, constraint).await?),
             None => None,
         };
-        // A reply is a text of its own, but a completion goes on from its prompt.
-        let strips_leading_space = is_chat && model.tokenizer.strips_leading_space();
+        let strips_leading_space = starts_a_text && model.tokenizer.strips_leading_space();
+        let tiles = images.tiles(&scope, &model, turn.prompt.len()).await?;
         scope.account().throttle.pace_generation().await;
         let sequence = Sequence::submit(
             &scope,
             &model,
             sconce_engine::Request {
                 prompt: turn.prompt.clone(),
+                tiles,
                 max_tokens: options.max_tokens,
                 stop_tokens: options.stop_tokens,
                 grammar,
@@ -192,6 +198,12 @@ impl Pipeline {
                 self.progress.cached_tokens = cached_tokens;
                 self.progress.queued = queued;
                 self.progress.started_at = Some(Instant::now());
+                let started = json!({
+                    "type": "started",
+                    "prompt_tokens": self.turn.prompt.len(),
+                    "cached_tokens": cached_tokens,
+                });
+                self.events.push(Event::Other(started.to_string()));
             }
             EngineEvent::PromptScore(score) => self.push_score(score)?,
             EngineEvent::Adjust(pause) => self.policies.adjust(&self.turn, pause).await?,

@@ -41,10 +41,7 @@ fn image(part: &Fields) -> Result<Part> {
         })
     })?;
     let name = part.name("image_url");
-    let placed = |mut error: Error| {
-        error.message = format!("`{name}`: {}", error.message);
-        error.with("param", name.as_str())
-    };
+    let placed = |error: Error| error.about(&name);
     inference::attach_url(url).map(Part::Media).map_err(placed)
 }
 
