@@ -291,7 +291,6 @@ fn a_url_is_fetched_only_from_a_listed_host_at_every_redirect() {
 }
 
 #[test]
-#[ignore = "needs Qwen2"]
 fn a_chat_about_two_images_gets_the_reference_s_tokens_from_each_family() {
     let text = |text| json!({ "type": "text", "text": text });
     let picture = |name| json!({ "type": "image_url", "image_url": image(name) });
