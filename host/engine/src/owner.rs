@@ -15,6 +15,8 @@ pub struct Owner {
     /// The most KV memory that its sequences hold together. A page that two of them share counts
     /// twice. No sequence grows longer than this holds.
     pub kv_bytes: Option<usize>,
+    /// Nobody waits for this request, so it yields to those that someone does wait for.
+    pub background: bool,
 }
 
 impl Owner {
@@ -24,6 +26,7 @@ impl Owner {
             name: name.into(),
             weight: 1,
             kv_bytes: None,
+            background: false,
         }
     }
 

@@ -14,6 +14,7 @@ mod generated {
                 include sconce:plugin/template@1.0.0;
                 include sconce:plugin/sampler@1.0.0;
                 include sconce:plugin/formatter@1.0.0;
+                include sconce:plugin/job-worker@1.0.0;
             }
         ",
         world: "sconce:host/every-kind",
@@ -30,6 +31,7 @@ mod generated {
             "sconce:plugin/inference.rank": async | trappable,
             "sconce:plugin/inference.ready": async | trappable,
             "sconce:plugin/inference.render": async | trappable,
+            "sconce:plugin/jobs": async | trappable,
             "sconce:plugin/key-value": async | trappable,
             "sconce:plugin/outbound.[method]reply.read": async | trappable,
             "sconce:plugin/outbound.send": async | trappable,
@@ -49,7 +51,7 @@ mod generated {
     });
 }
 
-pub(crate) use generated::exports::sconce::plugin::{filters, handler, policies, renderer};
+pub(crate) use generated::exports::sconce::plugin::{filters, handler, policies, renderer, worker};
 pub(crate) use generated::sconce::plugin::{
-    catalog, context, decoding, files, http, inference, key_value, outbound, types,
+    catalog, context, decoding, files, http, inference, jobs, key_value, outbound, types,
 };

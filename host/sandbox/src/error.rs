@@ -57,7 +57,7 @@ impl Error {
     }
 
     /// The guard that `extra` names.
-    pub(crate) fn guard(&self) -> Option<Guard> {
+    pub fn guard(&self) -> Option<Guard> {
         let extra: Value = serde_json::from_str(&self.extra).ok()?;
         let named = |guard: &Guard| extra["guard"] == guard.name();
         Guard::ALL.into_iter().find(named)

@@ -14,6 +14,7 @@ mod generation;
 mod guard;
 mod imports;
 mod instance;
+mod job;
 mod limits;
 mod model;
 mod model_list;
@@ -24,18 +25,21 @@ mod scope;
 mod tenancy;
 
 pub use account::{Account, AccountStats};
+pub use bindings::jobs::{Counts as JobCounts, Job, State as JobState};
 pub use bindings::types::Error;
+pub use capability::jobs::{JobSearch, JobStore, NewJobs};
 pub use capability::key_value::{Expected, KeyValue, Space, Stored, Write, Written};
 pub use capability::{Capability, Grant};
 pub use error::LoadError;
 pub use exchange::{Request, ResponseBody, plain_error, refuse, serve};
 pub use guard::Guard;
+pub use job::run_job;
 pub use limits::Limits;
 pub use model::ServedModel;
 pub use model_list::Models;
 pub use plugin::{
-    Binding, COMPILER_COMMAND, Compiled, Example, Kind, Lookup, Manifest, Plugin, PluginFile,
-    PluginSet, Route, Rules, Setup, run_compiler,
+    Binding, COMPILER_COMMAND, Compiled, Example, Kind, Lookup, Manifest, Mount, MountDefaults,
+    Plugin, PluginFile, PluginSet, Route, Rules, Setup, run_compiler,
 };
 pub use probe::{probe_model, trial};
 pub use sandbox::Sandbox;

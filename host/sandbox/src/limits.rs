@@ -66,7 +66,7 @@ impl Default for Limits {
             compile_time: Duration::from_secs(120),
             compile_memory_bytes: 2048 * MIB,
             compilers: 2,
-            storage_bytes: 16 * MIB,
+            storage_bytes: 256 * MIB,
             fetch_bytes: 64 * MIB,
             fetch_time: Duration::from_secs(120),
         }

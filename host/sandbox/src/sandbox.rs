@@ -11,7 +11,7 @@ use crate::account::Pool;
 use crate::capability::outbound::Clients;
 use crate::instance::Ticker;
 use crate::plugin::{CodeCache, Compilers};
-use crate::{Account, KeyValue, Limits, LoadError};
+use crate::{Account, JobStore, KeyValue, Limits, LoadError};
 
 /// Instances kept for `fail`, so that a full sandbox can still word its refusals.
 const FAIL_INSTANCES: u32 = 32;
@@ -37,6 +37,7 @@ pub struct Sandbox {
     pub(crate) compilers: Compilers,
     pub(crate) fail_slots: Semaphore,
     pub(crate) key_value: Arc<dyn KeyValue>,
+    pub(crate) jobs: Arc<dyn JobStore>,
     pub(crate) clients: Clients,
     pool: Arc<Pool>,
     /// Of every tenant, in any engine.
@@ -50,6 +51,7 @@ impl Sandbox {
         limits: Limits,
         cache_dir: Option<&Path>,
         key_value: Arc<dyn KeyValue>,
+        jobs: Arc<dyn JobStore>,
     ) -> Result<Arc<Self>, LoadError> {
         let mut reservation = None;
         let engine = Engine::new(engine_config(None).allocation_strategy(pool(&limits)))
@@ -72,6 +74,7 @@ impl Sandbox {
             pool: Arc::new(Pool::new(limits.instances as usize)),
             generations: Arc::default(),
             key_value,
+            jobs,
             engine,
             limits,
             ticker,

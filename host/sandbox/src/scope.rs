@@ -8,7 +8,8 @@ use parking_lot::Mutex;
 use sconce_engine::Owner;
 
 use crate::account::Reservation;
-use crate::{Account, Models, PluginSet, Sandbox, Tenancy, Usage, Watcher};
+use crate::instance::Warden;
+use crate::{Account, Error, Guard, Models, Plugin, PluginSet, Sandbox, Tenancy, Usage, Watcher};
 
 /// An API plugin could otherwise flood the log by calling a sampler that traps.
 const MAX_FAULT_LINES: usize = 16;
@@ -73,6 +74,31 @@ impl Scope {
     /// The id in this request's log lines.
     pub fn request_id(&self) -> &str {
         &self.request_id
+    }
+
+    /// Admits a request or a job with the slots for one generation, and holds it to its time.
+    pub(crate) async fn attend<T, F: Future<Output = Result<T, Error>>>(
+        self: &Arc<Self>,
+        plugin: &Arc<Plugin>,
+        work: impl FnOnce(Arc<Warden>) -> F,
+    ) -> Result<T, Error> {
+        self.plugins.check_allowed(plugin)?;
+        let slots = plugin.slots() + self.plugins.generation_slots;
+        self.slots.promise(slots)?;
+        let warden = Warden::new(self, plugin);
+        let work = self.account().throttle.run(work(warden.clone()));
+        let limit = self.sandbox.limits.wall_time;
+        let outcome = tokio::select! {
+            biased;
+            error = self.tenant.stopped() => Err(error),
+            outcome = tokio::time::timeout(limit, work) => outcome.unwrap_or_else(|_| {
+                warden.note(Guard::Timeout);
+                let message = format!("the request passed its time limit of {limit:?}");
+                Err(Error::new(504, "timeout", message))
+            }),
+        };
+        self.slots.release();
+        outcome
     }
 
     pub(crate) fn tenant_name(&self) -> &str {

@@ -136,15 +136,30 @@ impl Access {
         credentials.iter().any(matches)
     }
 
-    /// The tenant that a request with these credentials runs for.
-    pub fn identify(&self, credentials: &[&[u8]]) -> Result<Identity, Error> {
+    /// The tenant that a request with these credentials runs for, at a mount that may be `tied`
+    /// to one.
+    pub fn identify(&self, credentials: &[&[u8]], tied: Option<&str>) -> Result<Identity, Error> {
+        let forbidden = |message: &str| Error::new(403, "forbidden", message);
         if let Some(identity) = self.tenants.holder_of(credentials) {
+            if tied.is_some_and(|tied| tied != identity.tenant.name()) {
+                return Err(forbidden(
+                    "this mount serves one tenant, and not this key's",
+                ));
+            }
             return Ok(identity);
         }
         // Many clients insist on sending some key. Only one in our own form was meant as one.
         let is_ours = |secret: &&[u8]| secret.starts_with(KEY_PREFIX.as_bytes());
-        if !self.needs_key() && !credentials.iter().any(is_ours) {
-            return Ok(Identity::keyless(self.tenants.anonymous()));
+        if !credentials.iter().any(is_ours) {
+            if let Some(name) = tied {
+                let tenant = self.tenants.named(name).map_err(|_| {
+                    forbidden("this mount's tenant does not exist; the operator must add it")
+                });
+                return tenant.map(Identity::keyless);
+            }
+            if !self.needs_key() {
+                return Ok(Identity::keyless(self.tenants.anonymous()));
+            }
         }
         let message = if credentials.is_empty() {
             "this server needs an API key; send it as `Authorization: Bearer KEY` or as \

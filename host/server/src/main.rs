@@ -11,6 +11,7 @@ mod data_folder;
 mod devices;
 mod doctor;
 mod http;
+mod jobs;
 mod live;
 mod logging;
 mod metrics;

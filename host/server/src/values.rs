@@ -58,6 +58,7 @@ impl KeyValue for PluginValues {
     }
 }
 
-fn stored(space: &Space) -> ValueSpace {
+/// A space, as the store names it.
+pub fn stored(space: &Space) -> ValueSpace {
     ValueSpace::new(&space.tenant, &space.plugin, space.own)
 }

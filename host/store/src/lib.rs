@@ -6,6 +6,7 @@
 
 mod audit;
 mod error;
+mod jobs;
 mod keys;
 mod live;
 mod migrations;
@@ -18,6 +19,7 @@ mod values;
 
 pub use audit::AuditEntry;
 pub use error::{Error, Result};
+pub use jobs::{Claimed, Ending, JobCount, JobRecord, JobState, Submission};
 pub use keys::{KEY_PREFIX, KeyDigest, KeyRecord, digest};
 pub use live::LiveWrite;
 pub use store::{Store, now, random_hex};

@@ -11,6 +11,8 @@ const MIGRATIONS: &[&str] = &[
     include_str!("../migrations/0001_tenants.sql"),
     // Live changes and plugins' files.
     include_str!("../migrations/0002_live.sql"),
+    // Durable jobs.
+    include_str!("../migrations/0003_jobs.sql"),
 ];
 
 /// Applies the steps that the store lacks, each in a transaction.

@@ -72,6 +72,10 @@ pub fn now() -> i64 {
     jiff::Timestamp::now().as_second()
 }
 
+pub(crate) fn now_millis() -> i64 {
+    jiff::Timestamp::now().as_millisecond()
+}
+
 /// This many unguessable bytes, in hexadecimal.
 pub fn random_hex(bytes: usize) -> String {
     let byte = |_| format!("{:02x}", rand::random::<u8>());

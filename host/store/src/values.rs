@@ -2,26 +2,41 @@
 
 use sqlx::AnyConnection;
 
+use crate::store::now_millis;
 use crate::{Result, Store};
 
 /// No UTF-8 text has this byte, so a prefix with it sorts after every name that has the prefix.
 const AFTER_ALL_TEXT: u8 = 0xff;
 
-/// One plugin's values for one tenant.
-#[derive(Debug, Clone)]
+/// What the name of a tenant's own plugin is stored after.
+const OWN: &str = "own/";
+
+/// One plugin's values and jobs for one tenant.
+#[derive(Debug, Clone, PartialEq, Eq, Hash)]
 pub struct ValueSpace {
-    tenant_id: String,
-    plugin: String,
+    pub(crate) tenant_id: String,
+    pub(crate) plugin: String,
 }
 
 impl ValueSpace {
     /// A tenant's `own` plugin is kept apart from the operator's of the same name.
     pub fn new(tenant_id: &str, plugin: &str, own: bool) -> Self {
-        let origin = if own { "own/" } else { "" };
+        let origin = if own { OWN } else { "" };
         Self {
             tenant_id: tenant_id.to_owned(),
             plugin: format!("{origin}{plugin}"),
         }
+    }
+
+    /// Whose it is.
+    pub fn tenant_id(&self) -> &str {
+        &self.tenant_id
+    }
+
+    /// The plugin's name, and whether it is the tenant's own.
+    pub fn plugin(&self) -> (&str, bool) {
+        let own = self.plugin.strip_prefix(OWN);
+        (own.unwrap_or(&self.plugin), own.is_some())
     }
 }
 
@@ -86,8 +101,7 @@ impl Store {
         after: Option<&str>,
         most: usize,
     ) -> Result<Vec<String>> {
-        let next = after.map(|after| [after.as_bytes(), &[0]].concat());
-        let first = next.unwrap_or_default().max(prefix.as_bytes().to_vec());
+        let (first, end) = name_range(prefix, after);
         let names: Vec<Vec<u8>> = sqlx::query_scalar(
             "SELECT name FROM plugin_values WHERE tenant_id = $1 AND plugin = $2
                  AND name >= $3 AND name < $4 AND expires_at_millis > $5
@@ -96,7 +110,7 @@ impl Store {
         .bind(&space.tenant_id)
         .bind(&space.plugin)
         .bind(first)
-        .bind([prefix.as_bytes(), &[AFTER_ALL_TEXT]].concat())
+        .bind(end)
         .bind(now_millis())
         .bind(i64::try_from(most).unwrap_or(i64::MAX))
         .fetch_all(&self.reads)
@@ -117,7 +131,7 @@ impl Store {
     }
 }
 
-/// Drops the values of a tenant's own plugin, or with no `owner`, those that the operator's plugin
+/// Drops the values and jobs of a tenant's own plugin, or with no `owner`, those that the operator's plugin
 /// keeps for every tenant.
 pub(crate) async fn delete_all(
     db: &mut AnyConnection,
@@ -125,11 +139,13 @@ pub(crate) async fn delete_all(
     plugin: &str,
 ) -> Result<()> {
     let space = ValueSpace::new(owner.unwrap_or_default(), plugin, owner.is_some());
-    sqlx::query("DELETE FROM value_spaces WHERE plugin = $2 AND ($1 IS NULL OR tenant_id = $1)")
-        .bind(owner)
-        .bind(space.plugin)
-        .execute(db)
-        .await?;
+    for sql in [
+        "DELETE FROM value_spaces WHERE plugin = $2 AND ($1 IS NULL OR tenant_id = $1)",
+        "DELETE FROM job_queues WHERE plugin = $2 AND ($1 IS NULL OR tenant_id = $1)",
+    ] {
+        let query = sqlx::query(sql).bind(owner).bind(&space.plugin);
+        query.execute(&mut *db).await?;
+    }
     Ok(())
 }
 
@@ -237,8 +253,11 @@ async fn remove_with_expired(
     Ok(sizes)
 }
 
-fn now_millis() -> i64 {
-    jiff::Timestamp::now().as_millisecond()
+/// The first name that begins with `prefix` and comes after `after`, and one past the last.
+pub(crate) fn name_range(prefix: &str, after: Option<&str>) -> (Vec<u8>, Vec<u8>) {
+    let next = after.map(|after| [after.as_bytes(), &[0]].concat());
+    let first = next.unwrap_or_default().max(prefix.as_bytes().to_vec());
+    (first, [prefix.as_bytes(), &[AFTER_ALL_TEXT]].concat())
 }
 
 #[cfg(test)]

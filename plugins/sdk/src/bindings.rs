@@ -1,4 +1,4 @@
-//! The code that wit-bindgen writes for the four worlds.
+//! The code that wit-bindgen writes for each world.
 //!
 //! Each interface is generated once, by the first world here that has it. Imports that a plugin
 //! never calls are dropped when it is linked.
@@ -15,51 +15,44 @@ pub mod api {
     });
 }
 
+/// A world that takes the common interfaces from `api`, and any others from where it is told.
+macro_rules! world {
+    ($name:tt $($with:tt)*) => {
+        wit_bindgen::generate!({
+            path: "../../wit",
+            world: $name,
+            pub_export_macro: true,
+            with: {
+                "sconce:plugin/types@1.0.0": crate::bindings::api::sconce::plugin::types,
+                "sconce:plugin/context@1.0.0": crate::bindings::api::sconce::plugin::context,
+                "sconce:plugin/catalog@1.0.0": crate::bindings::api::sconce::plugin::catalog,
+                "sconce:plugin/key-value@1.0.0": crate::bindings::api::sconce::plugin::key_value,
+                "sconce:plugin/files@1.0.0": crate::bindings::api::sconce::plugin::files,
+                "sconce:plugin/outbound@1.0.0": crate::bindings::api::sconce::plugin::outbound,
+                "sconce:plugin/jobs@1.0.0": crate::bindings::api::sconce::plugin::jobs
+                $($with)*
+            },
+        });
+    };
+}
+
 pub mod template {
-    wit_bindgen::generate!({
-        path: "../../wit",
-        world: "template",
-        pub_export_macro: true,
-        with: {
-            "sconce:plugin/types@1.0.0": crate::bindings::api::sconce::plugin::types,
-            "sconce:plugin/context@1.0.0": crate::bindings::api::sconce::plugin::context,
-            "sconce:plugin/catalog@1.0.0": crate::bindings::api::sconce::plugin::catalog,
-            "sconce:plugin/key-value@1.0.0": crate::bindings::api::sconce::plugin::key_value,
-            "sconce:plugin/files@1.0.0": crate::bindings::api::sconce::plugin::files,
-            "sconce:plugin/outbound@1.0.0": crate::bindings::api::sconce::plugin::outbound,
-        },
-    });
+    world!("template");
 }
 
 pub mod sampler {
-    wit_bindgen::generate!({
-        path: "../../wit",
-        world: "sampler",
-        pub_export_macro: true,
-        with: {
-            "sconce:plugin/types@1.0.0": crate::bindings::api::sconce::plugin::types,
-            "sconce:plugin/context@1.0.0": crate::bindings::api::sconce::plugin::context,
-            "sconce:plugin/catalog@1.0.0": crate::bindings::api::sconce::plugin::catalog,
-            "sconce:plugin/key-value@1.0.0": crate::bindings::api::sconce::plugin::key_value,
-            "sconce:plugin/files@1.0.0": crate::bindings::api::sconce::plugin::files,
-            "sconce:plugin/outbound@1.0.0": crate::bindings::api::sconce::plugin::outbound,
-        },
-    });
+    world!("sampler");
 }
 
 pub mod formatter {
+    world!("formatter", "sconce:plugin/decoding@1.0.0": crate::bindings::sampler::sconce::plugin::decoding);
+}
+
+pub mod job_worker {
     wit_bindgen::generate!({
         path: "../../wit",
-        world: "formatter",
+        world: "job-worker",
         pub_export_macro: true,
-        with: {
-            "sconce:plugin/types@1.0.0": crate::bindings::api::sconce::plugin::types,
-            "sconce:plugin/context@1.0.0": crate::bindings::api::sconce::plugin::context,
-            "sconce:plugin/catalog@1.0.0": crate::bindings::api::sconce::plugin::catalog,
-            "sconce:plugin/key-value@1.0.0": crate::bindings::api::sconce::plugin::key_value,
-            "sconce:plugin/files@1.0.0": crate::bindings::api::sconce::plugin::files,
-            "sconce:plugin/outbound@1.0.0": crate::bindings::api::sconce::plugin::outbound,
-            "sconce:plugin/decoding@1.0.0": crate::bindings::sampler::sconce::plugin::decoding,
-        },
+        with: { "sconce:plugin/types@1.0.0": crate::bindings::api::sconce::plugin::types },
     });
 }

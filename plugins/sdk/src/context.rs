@@ -1,7 +1,7 @@
 //! Settings, logs, the clock and entropy. `std` has none of these in WebAssembly.
 
 use crate::bindings::api::sconce::plugin::context as host;
-use crate::{Fields, Result, json};
+use crate::{Fields, Result, Value, json};
 
 pub use host::{Level, log, now_ms, random, request_id, tenant};
 
@@ -10,6 +10,16 @@ pub fn config<T>(read: impl FnOnce(&Fields) -> Result<T>) -> Result<T> {
     json::object(&host::config())
         .and_then(|config| read(&Fields::new(&config)))
         .map_err(|error| crate::Error::internal(format!("bad plugin setting: {}", error.message)))
+}
+
+/// The options for a generation: those that a client `asked` for, less the nulls, over all of this
+/// plugin's settings but its `own`. So an operator can give any option a default.
+pub fn over_config(asked: Value, own: &[&str]) -> Result<Value> {
+    let mut options = config(|config| Ok(config.except(own)))?;
+    if let Value::Object(asked) = asked {
+        options.extend(asked.into_iter().filter(|(_, value)| !value.is_null()));
+    }
+    Ok(options.into())
 }
 
 /// `prefix` and 128 random bits in hexadecimal.

@@ -1,15 +1,16 @@
-//! Ties the four traits to the exports of their worlds.
+//! Ties the traits to the exports of their worlds.
 
 use std::cell::RefCell;
 
 use crate::bindings::api::exports::sconce::plugin::handler;
 use crate::bindings::formatter::exports::sconce::plugin::filters;
+use crate::bindings::job_worker::exports::sconce::plugin::worker;
 use crate::bindings::sampler::exports::sconce::plugin::policies;
 use crate::bindings::template::exports::sconce::plugin::renderer;
 use crate::context::{Level, log};
 use crate::{
     Api, Conversation, Delta, Error, Formatter, Logits, Model, Plan, Request, Response, Result,
-    Sampler, Segment, Template, Turn,
+    Sampler, Segment, Template, Turn, Worker,
 };
 
 /// Exports a type that implements [`Api`], with the crate's `plugin.json` as its manifest.
@@ -44,9 +45,34 @@ macro_rules! export_formatter {
     };
 }
 
+/// Exports a type that implements [`Worker`], in a crate that also exports a kind of plugin.
+#[macro_export]
+macro_rules! export_worker {
+    ($plugin:ty) => {
+        $crate::__export_world!($plugin, job_worker, Worker);
+    };
+}
+
 #[doc(hidden)]
 #[macro_export]
 macro_rules! __export {
+    ($plugin:ty, $world:ident, $kind:ident) => {
+        $crate::__export_world!($plugin, $world, $kind);
+
+        #[cfg(target_arch = "wasm32")]
+        #[allow(unsafe_code)]
+        const _: () = {
+            const JSON: &[u8] = include_bytes!(concat!(env!("CARGO_MANIFEST_DIR"), "/plugin.json"));
+
+            #[unsafe(link_section = "sconce-manifest")]
+            static MANIFEST: [u8; JSON.len()] = *JSON.first_chunk().unwrap();
+        };
+    };
+}
+
+#[doc(hidden)]
+#[macro_export]
+macro_rules! __export_world {
     ($plugin:ty, $world:ident, $kind:ident) => {
         // Native linkers refuse WIT's export names, so a native build only checks the type.
         const _: fn() = {
@@ -57,11 +83,6 @@ macro_rules! __export {
         #[cfg(target_arch = "wasm32")]
         #[allow(unsafe_code)]
         const _: () = {
-            const JSON: &[u8] = include_bytes!(concat!(env!("CARGO_MANIFEST_DIR"), "/plugin.json"));
-
-            #[unsafe(link_section = "sconce-manifest")]
-            static MANIFEST: [u8; JSON.len()] = *JSON.first_chunk().unwrap();
-
             type SconceExport = $crate::export::Export<$plugin>;
     $crate::bindings::$world::export!(SconceExport with_types_in $crate::bindings::$world);
         };
@@ -92,6 +113,13 @@ impl<T: Api> handler::Guest for Export<T> {
                 &format!("the client was not told of a failure: {}", error.code),
             );
         }
+    }
+}
+
+impl<T: Worker> worker::Guest for Export<T> {
+    fn run(id: String, input: Vec<u8>) -> Result<Vec<u8>> {
+        log_panics();
+        T::run(&id, input)
     }
 }
 

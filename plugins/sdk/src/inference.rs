@@ -4,7 +4,7 @@ use base64::Engine;
 use base64::alphabet::STANDARD;
 use base64::engine::{DecodePaddingMode, GeneralPurpose, GeneralPurposeConfig};
 
-use crate::{Error, Media, Model, Result, Segment, Token, Value, json};
+use crate::{Conversation, Error, Media, Model, Result, Segment, Token, Value, context, json};
 
 pub use crate::bindings::api::sconce::plugin::inference::{
     Candidate, Embedding, Event, Generation, Relevance, Score, Summary, attach, attach_url, chat,
@@ -25,6 +25,12 @@ pub fn open_for(task: &str, name: Option<&str>) -> Result<Model> {
     // If none can, the host says so of the default model when it is asked to.
     let first = models().iter().map(described).find(can);
     open(first.as_ref().and_then(|model| model["name"].as_str()))
+}
+
+/// As [`open_for`], by the name in this plugin's setting `model`.
+pub fn open_configured(task: &str) -> Result<Model> {
+    let name = context::config(|config| Ok(config.string("model")?.map(str::to_owned)))?;
+    open_for(task, name.as_deref())
 }
 
 /// As [`attach`], from base64 in either alphabet, with any line breaks, or from a `data:` URL.
@@ -83,6 +89,11 @@ impl Model {
         let ids = self.detail("start_tokens");
         let ids = ids.as_array().into_iter().flatten();
         ids.filter_map(|id| Some(id.as_u64()? as Token)).collect()
+    }
+
+    /// The prompt that [`chat`] would give it.
+    pub fn prompt_tokens(&self, conversation: &Conversation) -> Result<Vec<Token>> {
+        self.tokenize(&render(self, conversation)?)
     }
 
     /// A prompt that a client wrote whole, for [`complete`]. Its markers count as such, and it

@@ -18,7 +18,7 @@ pub fn object(text: &str) -> Result<Object> {
     if text.is_empty() {
         Ok(Object::new())
     } else {
-        parse(text, "a value")
+        into_object(parse(text, "a value")?, "a value")
     }
 }
 
@@ -33,6 +33,11 @@ pub(crate) fn key(text: &str, key: &str) -> Value {
 /// It may be UTF-8, or UTF-16 with a byte order mark. Half of a surrogate pair, as JavaScript
 /// leaves when it cuts a string, becomes U+FFFD.
 pub fn from_client(bytes: &[u8], what: &str) -> Result<Object> {
+    into_object(value_from_client(bytes, what)?, what)
+}
+
+/// As [`from_client`], for any kind of value. A syntax error has its character's `offset`.
+pub fn value_from_client(bytes: &[u8], what: &str) -> Result<Value> {
     let mut text = decode(bytes).map_err(|cause| Error::invalid(format!("{what} {cause}")))?;
     let halves =
         scan(text.as_bytes()).map_err(|cause| Error::invalid(format!("{what} {cause}")))?;
@@ -42,24 +47,41 @@ pub fn from_client(bytes: &[u8], what: &str) -> Result<Object> {
     parse(&text, what)
 }
 
-fn parse(text: &str, what: &str) -> Result<Object> {
-    match serde_json::from_str(text) {
-        Ok(Value::Object(object)) => Ok(object),
-        Ok(_) => Err(Error::invalid(format!("{what} must be a JSON object"))),
-        Err(cause) => Err(Error::invalid(format!("{what} is not valid JSON: {cause}"))),
+fn parse(text: &str, what: &str) -> Result<Value> {
+    serde_json::from_str(text).map_err(|cause| {
+        let lines = text
+            .split_inclusive('\n')
+            .take(cause.line().saturating_sub(1));
+        let end = lines.map(str::len).sum::<usize>() + cause.column();
+        let seen = text.char_indices().take_while(|&(at, _)| at < end).count();
+        let offset = seen.saturating_sub(usize::from(!cause.is_eof()));
+        Error::invalid(format!("{what} is not valid JSON: {cause}")).with("offset", offset)
+    })
+}
+
+fn into_object(value: Value, what: &str) -> Result<Object> {
+    match value {
+        Value::Object(object) => Ok(object),
+        _ => Err(Error::invalid(format!("{what} must be a JSON object"))),
     }
 }
 
-fn decode(bytes: &[u8]) -> Result<Cow<'_, str>, String> {
-    let utf16 = |bytes: &[u8], unit: fn([u8; 2]) -> u16| {
-        let units: Vec<u16> = bytes.as_chunks().0.iter().map(|pair| unit(*pair)).collect();
-        Ok(Cow::Owned(String::from_utf16_lossy(&units)))
+/// The text of a file that begins with either of UTF-16's byte order marks.
+pub fn from_utf16(bytes: &[u8]) -> Option<String> {
+    let unit = match bytes {
+        [0xff, 0xfe, ..] => u16::from_le_bytes,
+        [0xfe, 0xff, ..] => u16::from_be_bytes,
+        _ => return None,
     };
-    match bytes {
-        [] => Err("is empty; it must be a JSON object".to_owned()),
-        [0xff, 0xfe, rest @ ..] => utf16(rest, u16::from_le_bytes),
-        [0xfe, 0xff, rest @ ..] => utf16(rest, u16::from_be_bytes),
-        _ => match str::from_utf8(bytes) {
+    let units: Vec<u16> = bytes[2..].as_chunks().0.iter().copied().map(unit).collect();
+    Some(String::from_utf16_lossy(&units))
+}
+
+fn decode(bytes: &[u8]) -> Result<Cow<'_, str>, String> {
+    match from_utf16(bytes) {
+        Some(text) => Ok(Cow::Owned(text)),
+        None if bytes.is_empty() => Err("is empty; it must be a JSON object".to_owned()),
+        None => match str::from_utf8(bytes) {
             Ok(text) => Ok(Cow::Borrowed(text.trim_start_matches('\u{feff}'))),
             Err(cause) => Err(format!(
                 "is not valid UTF-8, at byte {}",

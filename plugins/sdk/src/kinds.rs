@@ -45,3 +45,10 @@ pub trait Formatter: Sized + 'static {
         Ok(Vec::new())
     }
 }
+
+/// Does the [jobs](crate::jobs) that a plugin of any kind submits. Export it with
+/// [`export_worker!`](crate::export_worker), beside the plugin's own export.
+pub trait Worker {
+    /// Returns a job's result. It runs again after a crash, so it must be safe to repeat.
+    fn run(id: &str, input: Vec<u8>) -> Result<Vec<u8>>;
+}

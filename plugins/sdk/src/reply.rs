@@ -34,6 +34,11 @@ pub struct Block {
 }
 
 impl Block {
+    /// Whether it is part of the answer.
+    pub fn is_text(&self) -> bool {
+        self.kind == Kind::Text
+    }
+
     /// A call's arguments, unless they are unfinished or not an object.
     pub fn arguments(&self) -> Option<Object> {
         json::from_client(self.text.as_bytes(), "").ok()
@@ -77,6 +82,13 @@ impl Reply {
             call_prefix,
             ..Self::default()
         }
+    }
+
+    /// Waits for all of a generation that has no tools.
+    pub fn whole(generation: &Generation) -> Result<Self> {
+        let mut reply = Self::default();
+        reply.follow(generation, |_, _| Ok(()))?;
+        Ok(reply)
     }
 
     /// Takes a generation to its end, and hands each change to `each` as it comes.

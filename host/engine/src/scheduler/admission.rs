@@ -164,8 +164,8 @@ impl Scheduler {
         over.map(|holding| holding.youngest).max()
     }
 
-    /// If pages run out, names the youngest sequence of the owner that holds the most. The oldest
-    /// of all is spared, so that one always reaches its end.
+    /// If pages run out, names a spare sequence, or else the youngest of the owner that holds the
+    /// most. The oldest of all is spared, so that one always reaches its end.
     fn grow_all(&mut self) -> Option<usize> {
         let mut sequences = self.running.iter_mut();
         if sequences
@@ -178,13 +178,17 @@ impl Scheduler {
             let share = self.running[holding.youngest].owner.weigh(holding.pages);
             (holding.youngest > 0, share.to_bits(), holding.youngest)
         });
-        richest.map(|holding| holding.youngest)
+        self.last_spare()
+            .or(richest.map(|holding| holding.youngest))
     }
 
-    fn preempt(&mut self, index: usize) {
+    pub(super) fn preempt(&mut self, index: usize) {
         let mut sequence = self.running.remove(index);
         sequence.release(&mut self.pages);
-        self.waiting.push_front(sequence);
+        match sequence.owner.background {
+            true => self.background.push_front(sequence),
+            false => self.waiting.push_front(sequence),
+        }
         self.stats.preemptions += 1;
     }
 }

@@ -1,9 +1,10 @@
 //! Decides which sequences run in a step, and how many tokens of each.
 
 mod admission;
+mod background;
 mod queues;
 
-use std::collections::HashSet;
+use std::collections::{HashSet, VecDeque};
 
 use self::queues::Queues;
 use crate::{EngineConfig, Stats, pages::Pages, sequence::Sequence};
@@ -12,6 +13,8 @@ pub(crate) struct Scheduler {
     /// In order of admission.
     pub running: Vec<Sequence>,
     waiting: Queues,
+    /// Those that nobody waits for, until they may join `waiting`.
+    background: VecDeque<Sequence>,
     pub pages: Pages,
     pub stats: Stats,
     max_running: usize,
@@ -24,6 +27,7 @@ impl Scheduler {
         Self {
             running: Vec::new(),
             waiting: Queues::default(),
+            background: VecDeque::new(),
             pages: Pages::new(pages),
             stats: Stats::default(),
             max_running: config.max_running,
@@ -33,19 +37,23 @@ impl Scheduler {
     }
 
     pub fn add(&mut self, sequence: Sequence) {
-        self.waiting.push_back(sequence);
+        match sequence.owner.background {
+            true => self.background.push_back(sequence),
+            false => self.waiting.push_back(sequence),
+        }
     }
 
     pub fn find(&mut self, id: u64) -> Option<&mut Sequence> {
-        let running = self.running.iter_mut().find(|sequence| sequence.id == id);
-        running.or_else(|| self.waiting.find(id))
+        let mut listed = self.running.iter_mut().chain(&mut self.background);
+        let found = listed.find(|sequence| sequence.id == id);
+        found.or_else(|| self.waiting.find(id))
     }
 
     /// Sets `scheduled` on the running sequences, and gives them the pages for it. False if there
     /// is nothing to compute.
     pub fn schedule(&mut self) -> bool {
         loop {
-            self.admit();
+            self.admit_with_background();
             self.share_out_tokens();
             let all_fit = self.allocate();
             let has_work = self.running.iter().any(|sequence| sequence.scheduled > 0);
@@ -61,8 +69,12 @@ impl Scheduler {
         let mut prompts = Vec::new();
         let mut keys_in_hand = HashSet::new();
         let mut budget = self.batch_tokens;
-        for sequence in &mut self.running {
+        let first_resting = self.first_resting();
+        for (index, sequence) in self.running.iter_mut().enumerate() {
             sequence.scheduled = 0;
+            if index >= first_resting && sequence.owner.background {
+                continue;
+            }
             if sequence.is_decoding() {
                 sequence.scheduled = 1;
                 budget = self.batch_tokens.div_ceil(4);
@@ -100,6 +112,7 @@ impl Scheduler {
             .extract_if(.., |sequence| sequence.is_over())
             .collect();
         self.waiting.retire(&mut over);
+        queues::retire(&mut self.background, &mut over);
         over.iter_mut()
             .for_each(|sequence| sequence.release(&mut self.pages));
         over
@@ -107,7 +120,7 @@ impl Scheduler {
 
     pub fn snapshot(&self) -> Stats {
         Stats {
-            queued: self.waiting.len(),
+            queued: self.waiting.len() + self.background.len(),
             running: self.running.len(),
             pages_used: self.pages.held(),
             pages_total: self.pages.total(),

@@ -30,6 +30,11 @@ impl Queues {
         self.by_owner.is_empty()
     }
 
+    pub fn any(&self, is_wanted: impl Fn(&Sequence) -> bool) -> bool {
+        let queues = self.by_owner.values();
+        queues.flat_map(|queue| &queue.sequences).any(is_wanted)
+    }
+
     pub fn push_back(&mut self, sequence: Sequence) {
         self.of(&sequence.owner).push_back(sequence);
     }
@@ -77,12 +82,17 @@ impl Queues {
     /// Moves the sequences that have lost their client to `over`.
     pub fn retire(&mut self, over: &mut Vec<Sequence>) {
         self.by_owner.retain(|_, Queue { sequences, .. }| {
-            if sequences.iter().any(Sequence::is_over) {
-                let gone: VecDeque<_>;
-                (gone, *sequences) = sequences.drain(..).partition(Sequence::is_over);
-                over.extend(gone);
-            }
+            retire(sequences, over);
             !sequences.is_empty()
         });
+    }
+}
+
+/// As [`Queues::retire`], for one queue.
+pub fn retire(sequences: &mut VecDeque<Sequence>, over: &mut Vec<Sequence>) {
+    if sequences.iter().any(Sequence::is_over) {
+        let gone: VecDeque<_>;
+        (gone, *sequences) = sequences.drain(..).partition(Sequence::is_over);
+        over.extend(gone);
     }
 }

@@ -165,3 +165,31 @@ fn an_owner_stays_within_its_own_kv_memory() {
     };
     assert_eq!(engine.submit(too_long).err(), Some(refusal));
 }
+
+#[test]
+fn background_work_yields_to_a_request_and_never_starves() {
+    // There is room for all; or the background fills the places, or the pages.
+    for (max_running, pages) in [(64, 900), (4, 900), (64, 16)] {
+        let (engine, batches) = Toy::stepped(EngineConfig {
+            max_running,
+            kv_bytes: Some(pages),
+            ..plain()
+        });
+        let later = Owner {
+            background: true,
+            ..owner("a", 1)
+        };
+        let mut jobs: Vec<_> = (0..12).map(|_| submit(&engine, &later, 70, 60)).collect();
+        step(&batches, 6);
+        assert!(batches.recv().unwrap().len() > 2, "they are batched");
+
+        let mut request = [submit(&engine, &owner("a", 1), 70, 30)];
+        step(&batches, 5);
+        tokens(&mut jobs);
+        assert!(batches.iter().take(20).all(|batch| batch.len() == 2));
+        assert!(tokens(&mut request) >= 20 && tokens(&mut jobs) >= 19);
+
+        step(&batches, 20);
+        assert!(batches.recv().unwrap().len() > 2, "they are again");
+    }
+}

@@ -19,6 +19,8 @@ const MAX_FOLDER_NAME_BYTES: usize = 64;
 pub enum Capability {
     /// `key-value`.
     KeyValue,
+    /// `jobs`.
+    Jobs,
     /// `files=NAME`: a folder, which the plugin calls by this name.
     Files(String),
     /// `http=ORIGIN`, or `http` for whichever origins the operator lists.
@@ -33,6 +35,7 @@ pub struct Grant(Leave);
 #[derive(Debug, Clone, PartialEq, Eq)]
 enum Leave {
     KeyValue,
+    Jobs,
     Files { name: String, folder: PathBuf },
     Http { origin: String, private: bool },
 }
@@ -43,12 +46,13 @@ impl TryFrom<String> for Capability {
     fn try_from(text: String) -> Result<Self, String> {
         match text.split_once('=') {
             None if text == "key-value" => Ok(Self::KeyValue),
+            None if text == "jobs" => Ok(Self::Jobs),
             None if text == "http" => Ok(Self::Http(None)),
             Some(("files", name)) => folder_name(name).map(Self::Files),
             Some(("http", url)) => Ok(Self::Http(Some(origin(&parse_origin(url)?)))),
             _ => Err(format!(
                 "it asks for the capability {text:?}, and this host has only `key-value`, \
-                 `files=NAME`, `http` and `http=ORIGIN`"
+                 `jobs`, `files=NAME`, `http` and `http=ORIGIN`"
             )),
         }
     }
@@ -58,6 +62,7 @@ impl fmt::Display for Capability {
     fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {
             Self::KeyValue => write!(formatter, "key-value"),
+            Self::Jobs => write!(formatter, "jobs"),
             Self::Files(name) => write!(formatter, "files={name}"),
             Self::Http(Some(origin)) => write!(formatter, "http={origin}"),
             Self::Http(None) => write!(formatter, "http"),
@@ -75,6 +80,7 @@ impl Capability {
     fn is_met_by(&self, grant: &Grant) -> bool {
         match (self, &grant.0) {
             (Self::KeyValue, Leave::KeyValue) | (Self::Http(None), Leave::Http { .. }) => true,
+            (Self::Jobs, Leave::Jobs) => true,
             (Self::Files(asked), Leave::Files { name, .. }) => asked == name,
             (Self::Http(Some(asked)), Leave::Http { origin, .. }) => asked == origin,
             _ => false,
@@ -97,11 +103,12 @@ impl FromStr for Grant {
     fn from_str(text: &str) -> Result<Self, LoadError> {
         let leave = match text.split_once('=') {
             None if text == "key-value" => Ok(Leave::KeyValue),
+            None if text == "jobs" => Ok(Leave::Jobs),
             Some(("files", rest)) => parse_files(rest),
             Some(("http", url)) => parse_http(url, false),
             Some(("http-private", url)) => parse_http(url, true),
             _ => Err(
-                "expected `key-value`, `files=NAME:/FOLDER`, `http=ORIGIN` or \
+                "expected `key-value`, `jobs`, `files=NAME:/FOLDER`, `http=ORIGIN` or \
                       `http-private=ORIGIN`"
                     .to_owned(),
             ),
@@ -123,6 +130,7 @@ impl fmt::Display for Grant {
     fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
         match &self.0 {
             Leave::KeyValue => write!(formatter, "key-value"),
+            Leave::Jobs => write!(formatter, "jobs"),
             Leave::Files { name, folder } => write!(formatter, "files={name}:{}", folder.display()),
             Leave::Http { origin, private } => {
                 let suffix = if *private { "-private" } else { "" };
@@ -194,10 +202,9 @@ pub(crate) struct Grants(Vec<Grant>);
 
 impl Grants {
     pub(crate) fn new(manifest: &Manifest, mut grants: Vec<Grant>) -> Result<Self, LoadError> {
-        let asked = &manifest.capabilities;
-        grants.retain(|grant| asked.iter().any(|asked| asked.is_met_by(grant)));
+        grants.retain(|grant| manifest.asked().any(|asked| asked.is_met_by(grant)));
         let unmet = |asked: &&Capability| !grants.iter().any(|grant| asked.is_met_by(grant));
-        let unmet: Vec<_> = asked.iter().filter(unmet).collect();
+        let unmet: Vec<_> = manifest.capabilities.iter().filter(unmet).collect();
         let Some(first) = unmet.first() else {
             return Ok(Self(grants));
         };
@@ -215,6 +222,11 @@ impl Grants {
     pub(super) fn key_value(&self) -> Result<(), Error> {
         let granted = self.0.contains(&Grant(Leave::KeyValue)).then_some(());
         granted.ok_or_else(|| not_granted("key-value storage"))
+    }
+
+    pub(crate) fn jobs(&self) -> Result<(), Error> {
+        let granted = self.0.contains(&Grant(Leave::Jobs)).then_some(());
+        granted.ok_or_else(|| not_granted("jobs"))
     }
 
     /// Of two grants for one name, the later holds.

@@ -96,13 +96,18 @@ pub(crate) struct Storage {
 impl Storage {
     pub(crate) fn open(scope: &Arc<Scope>, plugin: &Plugin) -> Result<Self, Error> {
         plugin.grants.key_value()?;
+        Ok(Self::new(scope, plugin))
+    }
+
+    /// For a caller that has checked its own grant.
+    pub(super) fn new(scope: &Arc<Scope>, plugin: &Plugin) -> Self {
         let space = Space {
             tenant: scope.owner.name.clone(),
             plugin: plugin.name().to_owned(),
             own: plugin.is_own(),
         };
         let scope = scope.clone();
-        Ok(Self { scope, space })
+        Self { scope, space }
     }
 
     pub(crate) async fn get(self, key: String) -> Result<Option<Vec<u8>>, Error> {
@@ -161,8 +166,17 @@ impl Storage {
         .await
     }
 
-    /// In a task of its own, since a throttled plugin must not hold the store's connection.
     async fn call<T, F>(self, call: impl FnOnce(Arc<dyn KeyValue>, Space) -> F) -> Result<T, Error>
+    where
+        T: Send + 'static,
+        F: Future<Output = Result<T, String>> + Send + 'static,
+    {
+        let store = self.scope.sandbox.key_value.clone();
+        self.in_space(|space| call(store, space)).await
+    }
+
+    /// In a task of its own, since a throttled plugin must not hold the store's connection.
+    pub(super) async fn in_space<T, F>(self, call: impl FnOnce(Space) -> F) -> Result<T, Error>
     where
         T: Send + 'static,
         F: Future<Output = Result<T, String>> + Send + 'static,
@@ -170,7 +184,7 @@ impl Storage {
         let account = self.scope.account();
         let place = account.storage_calls.clone().acquire_owned().await;
         account.throttle.charge(CALL_COST);
-        let call = call(self.scope.sandbox.key_value.clone(), self.space);
+        let call = call(self.space);
         let answer = tokio::spawn(async move {
             let _place = place;
             call.await
@@ -178,16 +192,16 @@ impl Storage {
         let answer = answer.await.map_err(|_| Error::interrupted())?;
         answer.map_err(|cause| {
             let id = self.scope.request_id();
-            tracing::warn!(id, cause, "key-value storage failed");
+            tracing::warn!(id, cause, "a plugin's storage failed");
             let message = "the server's storage failed; its log has the cause";
             Error::new(503, "storage_failed", message)
         })
     }
 }
 
-fn check_key(key: &str) -> Result<(), Error> {
+pub(super) fn check_key(key: &str) -> Result<(), Error> {
     if key.len() > MAX_KEY_BYTES || key.contains('\0') {
-        let message = format!("a key may have at most {MAX_KEY_BYTES} bytes, and no NUL");
+        let message = format!("a key or an id may have at most {MAX_KEY_BYTES} bytes, and no NUL");
         return Err(over_limit(message));
     }
     Ok(())

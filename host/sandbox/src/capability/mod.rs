@@ -3,6 +3,7 @@
 mod address;
 pub(crate) mod files;
 mod grant;
+pub(crate) mod jobs;
 pub(crate) mod key_value;
 pub(crate) mod outbound;
 

@@ -58,9 +58,10 @@ pub fn plain_error(error: &Error) -> http::Response<ResponseBody> {
 async fn respond(
     scope: Arc<Scope>,
     route: Arc<Route>,
-    request: Request,
+    mut request: Request,
     refusal: Option<Error>,
 ) -> http::Response<ResponseBody> {
+    request.mount.clone_from(&route.mount.prefix);
     let memory = MemoryLease::new(scope.account());
     let outbox = Outbox::new(scope.sandbox.limits.response_bytes, memory);
     let reader = Reader::new(outbox.clone());
@@ -103,7 +104,6 @@ impl Exchange {
             Some(error) => Err(error),
             None => self.handle(request.split_off_body()).await,
         };
-        self.scope.slots.release();
         let Err(error) = outcome else {
             return;
         };
@@ -118,28 +118,9 @@ impl Exchange {
         self.error = Some(Error::new(CLIENT_GONE, "client_gone", "the client left"));
     }
 
-    /// Admits the request with the slots for one generation, and holds it to its time.
     async fn handle(&self, request: Request) -> Result<(), Error> {
-        let (scope, api) = (&self.scope, &self.route.api);
-        scope.plugins.check_allowed(api)?;
-        scope
-            .slots
-            .promise(api.slots() + scope.plugins.generation_slots)?;
-        let warden = Warden::new(scope, api);
-        let work = scope
-            .account()
-            .throttle
-            .run(self.call_handle(&warden, request));
-        let limit = scope.sandbox.limits.wall_time;
-        tokio::select! {
-            biased;
-            error = scope.tenant.stopped() => Err(error),
-            outcome = timeout(limit, work) => outcome.unwrap_or_else(|_| {
-                warden.note(Guard::Timeout);
-                let message = format!("the request passed its time limit of {limit:?}");
-                Err(Error::new(504, "timeout", message))
-            }),
-        }
+        let call = |warden| async move { self.call_handle(&warden, request).await };
+        self.scope.attend(&self.route.api, call).await
     }
 
     async fn call_handle(&self, warden: &Arc<Warden>, request: Request) -> Result<(), Error> {

@@ -5,6 +5,7 @@ use http::request::Parts;
 use http::{HeaderMap, Method, Uri};
 
 use super::header_list;
+use crate::plugin::below;
 
 /// The headers in which clients send secrets.
 const CREDENTIALS: [&str; 6] = [
@@ -26,6 +27,8 @@ pub struct Request {
     uri: Uri,
     headers: HeaderMap,
     body: Bytes,
+    /// The prefix of its route.
+    pub(crate) mount: String,
 }
 
 impl Request {
@@ -40,6 +43,7 @@ impl Request {
             uri: parts.uri,
             headers,
             body,
+            mount: String::new(),
         }
     }
 
@@ -56,8 +60,9 @@ impl Request {
         self.method.as_str()
     }
 
+    /// Below the mount, unless it is being refused for lying elsewhere.
     pub(crate) fn path(&self) -> &str {
-        self.uri.path()
+        below(&self.mount, self.uri.path()).unwrap_or(self.uri.path())
     }
 
     pub(crate) fn query(&self) -> String {

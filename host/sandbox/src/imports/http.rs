@@ -9,7 +9,6 @@ use super::Fallible;
 use crate::bindings::http::{Host, HostRequest, HostResponse};
 use crate::exchange::{Head, Request, SharedOutbox};
 use crate::instance::Guest;
-use crate::plugin::below;
 use crate::{Error, Guard};
 
 type Response = Resource<SharedOutbox>;
@@ -21,15 +20,12 @@ impl HostRequest for Guest {
         Ok(self.table.get(&request)?.method().to_owned())
     }
 
-    fn mount(&mut self, _: Resource<Request>) -> Result<String> {
-        Ok(self.plugin().mount().to_owned())
+    fn mount(&mut self, request: Resource<Request>) -> Result<String> {
+        Ok(self.table.get(&request)?.mount.clone())
     }
 
     fn path(&mut self, request: Resource<Request>) -> Result<String> {
-        let path = self.table.get(&request)?.path();
-        Ok(below(self.plugin().mount(), path)
-            .unwrap_or(path)
-            .to_owned())
+        Ok(self.table.get(&request)?.path().to_owned())
     }
 
     fn query(&mut self, request: Resource<Request>) -> Result<String> {

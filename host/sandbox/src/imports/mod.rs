@@ -7,6 +7,7 @@ mod decoding;
 mod files;
 mod http;
 mod inference;
+mod jobs;
 mod key_value;
 mod outbound;
 mod wasi;
@@ -64,6 +65,7 @@ pub(crate) fn linker(engine: &Engine, kind: Kind) -> wasmtime::Result<Linker<Gue
     bindings::key_value::add_to_linker::<_, Data>(&mut linker, |guest| guest)?;
     bindings::files::add_to_linker::<_, Data>(&mut linker, |guest| guest)?;
     bindings::outbound::add_to_linker::<_, Data>(&mut linker, |guest| guest)?;
+    bindings::jobs::add_to_linker::<_, Data>(&mut linker, |guest| guest)?;
     match kind {
         Kind::Api => {
             bindings::http::add_to_linker::<_, Data>(&mut linker, |guest| guest)?;

@@ -106,7 +106,7 @@ impl<F: Functions> Instance<F> {
         let compiled = warden.plugin.compiled();
         let instantiate = compiled.pre.instantiate_async(&mut store);
         let instance = warden.run(instantiate).await?;
-        let functions = F::load(&compiled.exports, &mut store, &instance)
+        let functions = F::load(compiled, &mut store, &instance)
             .map_err(|error| warden.blame(Guard::Contract, &format!("{error:#}")))?;
         Ok(Self {
             store,

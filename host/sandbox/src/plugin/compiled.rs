@@ -6,15 +6,16 @@ use wasmtime::Store;
 use wasmtime::component::{Component, Instance, InstancePre};
 
 use super::CodeCache;
-use crate::bindings::{filters, handler, policies, renderer};
+use crate::bindings::{filters, handler, policies, renderer, worker};
 use crate::instance::Guest;
-use crate::{Account, Kind, LoadError, Manifest, PluginFile, Sandbox, imports};
+use crate::{Account, Capability, Kind, LoadError, Manifest, PluginFile, Sandbox, imports};
 
 /// All that follows from a plugin's file alone.
 pub struct Compiled {
     manifest: Manifest,
     pub(crate) pre: InstancePre<Guest>,
-    pub(crate) exports: Exports,
+    exports: Exports,
+    worker: Option<worker::GuestIndices>,
     pub(super) memories: usize,
 }
 
@@ -75,11 +76,23 @@ impl Compiled {
                 "the plugin `{name}` does not export what the kind `{kind}` must: {error:#}"
             ))
         })?;
+        let worker = worker::GuestIndices::new(&pre);
+        if let Err(error) = &worker
+            && file
+                .manifest
+                .asked()
+                .any(|asked| *asked == Capability::Jobs)
+        {
+            return Err(LoadError::new(format!(
+                "the plugin `{name}` asks for `jobs`, so it must export `worker`: {error:#}"
+            )));
+        }
         let resources = component.resources_required();
         Ok(Arc::new(Self {
             manifest: file.manifest.clone(),
             pre,
             exports,
+            worker: worker.ok(),
             memories: resources.map_or(1, |resources| resources.num_memories as usize),
         }))
     }
@@ -107,10 +120,23 @@ fn load(sandbox: &Sandbox, code: &[u8]) -> wasmtime::Result<Component> {
 /// The functions that an instance of one kind exports.
 pub(crate) trait Functions: Sized {
     fn load(
-        exports: &Exports,
+        compiled: &Compiled,
         store: &mut Store<Guest>,
         instance: &Instance,
     ) -> wasmtime::Result<Self>;
+}
+
+impl Functions for worker::Guest {
+    fn load(
+        compiled: &Compiled,
+        store: &mut Store<Guest>,
+        instance: &Instance,
+    ) -> wasmtime::Result<Self> {
+        match &compiled.worker {
+            Some(indices) => indices.load(store, instance),
+            None => wasmtime::bail!("it does not export `worker`"),
+        }
+    }
 }
 
 macro_rules! exports {
@@ -130,11 +156,11 @@ macro_rules! exports {
 
         $(impl Functions for $interface::Guest {
             fn load(
-                exports: &Exports,
+                compiled: &Compiled,
                 store: &mut Store<Guest>,
                 instance: &Instance,
             ) -> wasmtime::Result<Self> {
-                match exports {
+                match &compiled.exports {
                     Exports::$kind(indices) => indices.load(store, instance),
                     _ => wasmtime::bail!("it is not of the kind `{}`", Kind::$kind),
                 }

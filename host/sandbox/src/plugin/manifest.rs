@@ -5,7 +5,7 @@ use std::fmt;
 use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value};
 
-use crate::Capability;
+use crate::{Capability, MountDefaults};
 
 const MAX_MANIFEST_BYTES: usize = 1 << 20;
 const MAX_NAME_BYTES: usize = 64;
@@ -67,6 +67,9 @@ pub struct Manifest {
     /// Such as `POST /v1/chat/completions`.
     #[serde(default)]
     pub routes: Vec<String>,
+    /// What it needs of a mount.
+    #[serde(default)]
+    pub mount: MountDefaults,
     /// Plugins of one kind run by rising order, then by name.
     #[serde(default)]
     pub order: f64,
@@ -78,9 +81,17 @@ pub struct Manifest {
     /// What it needs beyond its world.
     #[serde(default)]
     pub capabilities: Vec<Capability>,
+    /// What it can use if it is granted, and loads without.
+    #[serde(default)]
+    pub optional_capabilities: Vec<Capability>,
 }
 
 impl Manifest {
+    /// Every capability that it needs or can use.
+    pub fn asked(&self) -> impl Iterator<Item = &Capability> {
+        self.capabilities.iter().chain(&self.optional_capabilities)
+    }
+
     pub(crate) fn parse(bytes: &[u8]) -> Result<Self, String> {
         if bytes.len() > MAX_MANIFEST_BYTES {
             return Err(format!("it is over {MAX_MANIFEST_BYTES} bytes"));
@@ -118,7 +129,7 @@ impl Manifest {
                 "`description` is over {MAX_DESCRIPTION_BYTES} bytes"
             ));
         }
-        if self.routes.len().max(self.capabilities.len()) > MAX_ENTRIES {
+        if self.routes.len().max(self.asked().count()) > MAX_ENTRIES {
             return Err(format!(
                 "`routes` and `capabilities` may have {MAX_ENTRIES} entries each"
             ));

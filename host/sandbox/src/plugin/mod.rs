@@ -8,6 +8,7 @@ mod compiler;
 mod file;
 mod interrupts;
 mod manifest;
+mod mount;
 mod routes;
 mod set;
 
@@ -24,6 +25,7 @@ pub(crate) use compiler::Compilers;
 pub use compiler::{COMPILER_COMMAND, run_compiler};
 pub use file::PluginFile;
 pub use manifest::{Example, Kind, Manifest};
+pub use mount::{Mount, MountDefaults};
 pub(crate) use routes::below;
 pub use routes::{Lookup, Route};
 pub use set::PluginSet;
@@ -40,8 +42,8 @@ pub struct Setup {
     pub grants: Vec<Grant>,
     /// The tenant that it belongs to, if it is not the operator's.
     pub owner: Option<String>,
-    /// The prefix of its routes, such as `/t/acme`; empty at the root.
-    pub mount: String,
+    /// Where its routes are served.
+    pub mounts: Vec<Mount>,
 }
 
 /// Compiled code with its setup. It never changes: a new setup makes a new plugin, at little cost.
@@ -51,7 +53,7 @@ pub struct Plugin {
     pub(crate) config: String,
     pub(crate) grants: Grants,
     owner: Option<String>,
-    mount: String,
+    mounts: Vec<Mount>,
 }
 
 impl Plugin {
@@ -59,8 +61,8 @@ impl Plugin {
     pub fn new(compiled: &Arc<Compiled>, setup: Setup) -> Result<Arc<Self>, LoadError> {
         let manifest = compiled.manifest();
         let grants = Grants::new(manifest, setup.grants)?;
-        if manifest.kind == Kind::Api {
-            routes::check_mount(&manifest.name, &setup.mount, setup.owner.is_some())?;
+        for mount in &setup.mounts {
+            mount.check(&manifest.name, setup.owner.is_some())?;
         }
         let mut config = manifest.config.clone();
         config.extend(setup.settings);
@@ -69,7 +71,7 @@ impl Plugin {
             config: Value::Object(config).to_string(),
             grants,
             owner: setup.owner,
-            mount: setup.mount,
+            mounts: setup.mounts,
         }))
     }
 
@@ -93,9 +95,9 @@ impl Plugin {
         self.owner.as_deref()
     }
 
-    /// The prefix of its routes; empty at the root.
-    pub fn mount(&self) -> &str {
-        &self.mount
+    /// Where its routes are served.
+    pub fn mounts(&self) -> &[Mount] {
+        &self.mounts
     }
 
     /// Whether it is a tenant's own, which the operator has not vouched for.

@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use matchit::{InsertError, Router};
 
-use crate::{LoadError, Plugin};
+use crate::{LoadError, Mount, Plugin};
 
 const METHODS: [&str; 7] = ["DELETE", "GET", "HEAD", "OPTIONS", "PATCH", "POST", "PUT"];
 
@@ -13,6 +13,19 @@ const METHODS: [&str; 7] = ["DELETE", "GET", "HEAD", "OPTIONS", "PATCH", "POST",
 pub struct Route {
     pub(crate) pattern: String,
     pub(crate) api: Arc<Plugin>,
+    pub(crate) mount: Mount,
+}
+
+impl Route {
+    /// The plugin that serves it.
+    pub fn plugin(&self) -> &Plugin {
+        &self.api
+    }
+
+    /// The one of that plugin's mounts that it is below.
+    pub fn mount(&self) -> &Mount {
+        &self.mount
+    }
 }
 
 /// Where a request leads.
@@ -30,28 +43,43 @@ pub enum Lookup {
     NotFound,
 }
 
+impl Lookup {
+    /// The route whose plugin answers, or words the refusal.
+    pub fn route(self) -> Option<Arc<Route>> {
+        match self {
+            Self::Found(route) | Self::WrongMethod { route, .. } => Some(route),
+            Self::NotFound => None,
+        }
+    }
+}
+
 /// The routes of every API plugin in a set, by mount. Those of different mounts cannot conflict.
 #[derive(Default)]
-pub(super) struct Routes(BTreeMap<String, Mount>);
+pub(super) struct Routes(BTreeMap<Mount, Table>);
 
 impl Routes {
-    pub(super) fn add(
-        &mut self,
-        api: &Arc<Plugin>,
-        pattern: &str,
-        host_paths: &[&str],
-    ) -> Result<(), LoadError> {
-        let mount = self.0.entry(api.mount().to_owned()).or_default();
-        mount.add(api, pattern, host_paths)
+    pub(super) fn add(&mut self, api: &Arc<Plugin>, host_paths: &[&str]) -> Result<(), LoadError> {
+        for mount in &api.mounts {
+            for pattern in &api.manifest().routes {
+                let table = self.0.entry(mount.clone()).or_default();
+                table.add(api, mount, pattern, host_paths)?;
+            }
+        }
+        Ok(())
     }
 
     /// The longest mount that has the path wins.
-    pub(super) fn find(&self, method: &str, path: &str) -> Lookup {
-        let mounts = self.0.iter().rev();
+    pub(super) fn find(&self, site: &str, method: &str, path: &str) -> Lookup {
+        let mounts = self.0.iter().rev().filter(|(mount, _)| mount.site == site);
         mounts
-            .filter_map(|(prefix, mount)| Some(mount.find(method, below(prefix, path)?)))
+            .filter_map(|(mount, table)| Some(table.find(method, below(&mount.prefix, path)?)))
             .find(|lookup| !matches!(lookup, Lookup::NotFound))
             .unwrap_or(Lookup::NotFound)
+    }
+
+    pub(super) fn first_on(&self, site: &str) -> Option<Arc<Route>> {
+        let (_, table) = self.0.iter().find(|(mount, _)| mount.site == site)?;
+        table.all.first().cloned()
     }
 }
 
@@ -63,30 +91,19 @@ pub(crate) fn below<'a>(prefix: &str, path: &'a str) -> Option<&'a str> {
     }
 }
 
-/// A tenant's own plugin is never at the root, where it could take the operator's routes.
-pub(super) fn check_mount(plugin: &str, mount: &str, is_own: bool) -> Result<(), LoadError> {
-    let plain = |byte: u8| byte.is_ascii_alphanumeric() || b"-._~/".contains(&byte);
-    let is_prefix = mount.starts_with('/') && !mount.ends_with('/') && mount.bytes().all(plain);
-    if is_prefix || (mount.is_empty() && !is_own) {
-        return Ok(());
-    }
-    Err(LoadError::new(format!(
-        "the plugin `{plugin}` must be mounted under a prefix such as `/a/b`, not {mount:?}"
-    )))
-}
-
 /// The routes below one prefix, by method.
 #[derive(Default)]
-struct Mount {
+struct Table {
     routers: BTreeMap<&'static str, Router<Arc<Route>>>,
     /// For naming the other party to a conflict.
     all: Vec<Arc<Route>>,
 }
 
-impl Mount {
+impl Table {
     fn add(
         &mut self,
         api: &Arc<Plugin>,
+        mount: &Mount,
         pattern: &str,
         host_paths: &[&str],
     ) -> Result<(), LoadError> {
@@ -99,13 +116,15 @@ impl Mount {
         let (method, path) = split(pattern).ok_or_else(|| {
             refuse("must be a method and a path, such as `POST /v1/chat/completions`")
         })?;
-        let whole = format!("{}{path}", api.mount());
-        if !api.is_own() && host_paths.iter().any(|own| below(own, &whole).is_some()) {
+        let whole = format!("{}{path}", mount.prefix);
+        let may_clash = mount.site.is_empty() && !api.is_own();
+        if may_clash && host_paths.iter().any(|own| below(own, &whole).is_some()) {
             return Err(refuse("is one of the server's own"));
         }
         let route = Arc::new(Route {
             pattern: format!("{method} {path}"),
             api: api.clone(),
+            mount: mount.clone(),
         });
         let router = self.routers.entry(method).or_default();
         match router.insert(path, route.clone()) {
@@ -117,7 +136,7 @@ impl Mount {
                     format!(" of the plugin `{}`", other.api.name())
                 });
                 return Err(refuse(&format!(
-                    "conflicts with `{pattern}`{owner}; remove or disable one of them"
+                    "conflicts with `{pattern}`{owner}; remove or disable one of them, or mount it elsewhere"
                 )));
             }
             Err(error) => return Err(refuse(&format!("is malformed: {error}"))),

@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use super::Pick;
 use super::routes::Routes;
-use crate::{Error, Kind, LoadError, Lookup, Plugin, Rules};
+use crate::{Error, Kind, LoadError, Lookup, Plugin, Route, Rules};
 
 /// One tenant's plugins of every kind, and the rules for them. A set never changes: a request
 /// holds one from start to end, so replacing a plugin means making another set.
@@ -31,9 +31,7 @@ impl PluginSet {
         });
         let mut routes = Routes::default();
         for plugin in &plugins {
-            for pattern in &plugin.manifest().routes {
-                routes.add(plugin, pattern, host_paths)?;
-            }
+            routes.add(plugin, host_paths)?;
         }
         let mut set = Self {
             all: plugins,
@@ -53,8 +51,21 @@ impl PluginSet {
     }
 
     /// Routes a request. `path` has its mount, and is still percent-encoded.
-    pub fn find(&self, method: &str, path: &str) -> Lookup {
-        self.routes.find(method, path)
+    pub fn find(&self, site: &str, method: &str, path: &str) -> Lookup {
+        self.routes.find(site, method, path)
+    }
+
+    /// Some route of a site, whose plugin can speak for it.
+    pub fn first_route_on(&self, site: &str) -> Option<Arc<Route>> {
+        self.routes.first_on(site)
+    }
+
+    /// The plugin of this name, the tenant's own or the operator's, if it may run jobs now.
+    pub fn worker(&self, name: &str, is_own: bool) -> Option<&Arc<Plugin>> {
+        let mut named = self.iter().filter(|plugin| plugin.name() == name);
+        let plugin = named.find(|plugin| plugin.is_own() == is_own)?;
+        let may_run = plugin.grants.jobs().is_ok() && self.check_allowed(plugin).is_ok();
+        may_run.then_some(plugin)
     }
 
     pub(super) fn of_kind(&self, kind: Kind) -> impl Iterator<Item = &Arc<Plugin>> {

@@ -63,8 +63,8 @@ pub async fn turn_away(app: Arc<App>, request: Request, error: ApiError) -> Resp
 /// The operator has neither an identity nor a place.
 fn admit(app: &App, request: &Request) -> Result<(Option<Identity>, Option<Place>), ApiError> {
     let credentials = credentials(request.headers());
-    if Area::of(request.uri().path()) == Area::Tenant {
-        let identity = app.access.identify(&credentials)?;
+    if Area::of(request.extensions()) == Area::Tenant {
+        let identity = app.access.identify(&credentials, None)?;
         // Reading is free, so that a tenant at its limits can see why.
         let place = (!request.method().is_safe()).then(|| identity.tenant.begin_request());
         return Ok((Some(identity), place.transpose()?));

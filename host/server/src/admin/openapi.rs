@@ -54,7 +54,7 @@ fn describe_the_guard(document: &mut OpenApi) {
     let error = ResponseBuilder::new().description("A refusal or a failure");
     let error = error.content("application/json", body).build();
     for (path, item) in &mut document.paths.paths {
-        let is_admin = Area::of(path) == Area::Admin;
+        let is_admin = Area::of_path(path) == Area::Admin;
         let scheme = if is_admin { ADMIN_TOKEN } else { API_KEY };
         for operation in operations(item) {
             operation.security = Some(vec![SecurityRequirement::new(scheme, [""; 0])]);

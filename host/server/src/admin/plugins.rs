@@ -63,6 +63,8 @@ struct UploadQuery {
     settings: Option<String>,
     /// For the operator: a JSON list of capabilities to grant in the same step.
     grants: Option<String>,
+    /// For the operator's plugins: a JSON list of mounts to make in the same step.
+    mounts: Option<String>,
 }
 
 #[derive(Serialize, ToSchema)]
@@ -129,6 +131,7 @@ pub(super) fn detail(plugin: &PluginInfo, edit: &Edit) -> Value {
         "plugin": plugin.name, "tenant": plugin.tenant, "version": plugin.version,
         "number": plugin.number, "digest": plugin.digest, "canary": plugin.canary,
         "enabled": edit.enabled, "settings": keys, "grant": edit.grant, "revoke": edit.revoke,
+        "mount": edit.mount, "unmount": edit.unmount,
     });
     if let Some(fields) = detail.as_object_mut() {
         fields.retain(|_, value| !value.is_null());
@@ -169,6 +172,7 @@ async fn add_plugin(
     let edit = Edit {
         settings: parameter("settings", query.settings.as_deref())?,
         grant: parameter("grants", query.grants.as_deref())?,
+        mount: parameter("mounts", query.mounts.as_deref())?,
         ..Edit::default()
     };
     check_grants(&caller, &edit)?;
@@ -203,7 +207,7 @@ async fn get_plugin(
     Ok(Json(plugin.await?))
 }
 
-/// Configures, enables or disables a plugin, or changes its grants.
+/// Configures, enables or disables a plugin, or changes its grants or mounts.
 #[utoipa::path(patch, path = "/plugins/{name}", tag = "plugins",
     params(("name" = String, Path), Whose), request_body = Edit,
     responses((status = 200, description = "The plugin as it is now", body = PluginInfo)))]

@@ -8,7 +8,7 @@ use serde_json::{Map, Value, json};
 use super::table::printable;
 use super::{Client, Connection, Table};
 use crate::anchor;
-use crate::live::setting;
+use crate::live::{Location, MountSpec, setting};
 
 /// The arguments of `sconce plugin`.
 #[derive(clap::Args)]
@@ -39,6 +39,9 @@ enum Action {
         /// Grant a capability in the same step, such as key-value
         #[arg(long, value_name = "GRANT", value_parser = grant)]
         grant: Vec<String>,
+        /// Mount it in the same step, at /prefix, :PORT or :PORT/prefix
+        #[arg(long, value_name = "PLACE")]
+        mount: Vec<Location>,
     },
     /// List the plugins, and the folder's files that were refused
     List,
@@ -56,6 +59,20 @@ enum Action {
     Grant(Grants),
     /// Take grants back
     Revoke(Grants),
+    /// Serve an API plugin under a prefix or on a port, and not at the root
+    Mount {
+        #[command(flatten)]
+        plugin: Named,
+        #[command(flatten)]
+        spec: MountSpec,
+    },
+    /// Take one of a plugin's mounts away
+    Unmount {
+        #[command(flatten)]
+        plugin: Named,
+        /// As it was mounted
+        at: Location,
+    },
     /// Have a disabled or failed plugin take requests again
     Enable(Named),
     /// Give a plugin no more requests, and keep all else
@@ -97,7 +114,7 @@ struct Named {
 struct Grants {
     /// The plugin
     name: String,
-    /// key-value, files=NAME:FOLDER, http=ORIGIN or http-private=ORIGIN
+    /// key-value, jobs, files=NAME:FOLDER, http=ORIGIN or http-private=ORIGIN
     #[arg(required = true, value_name = "GRANT", value_parser = grant)]
     grants: Vec<String>,
 }
@@ -127,12 +144,15 @@ pub fn run(args: PluginArgs) -> Result<()> {
             canary,
             set,
             grant,
+            mount,
         } => {
+            let mounts: Vec<_> = mount.iter().cloned().map(MountSpec::new).collect();
             let bytes = std::fs::read(file);
             let bytes = bytes.with_context(|| format!("cannot read {}", file.display()))?;
             let call = client.post(&["plugins"]).query("canary", *canary);
             call.query("settings", (!set.is_empty()).then(|| object(set)))
                 .query("grants", (!grant.is_empty()).then(|| json!(grant)))
+                .query("mounts", (!mounts.is_empty()).then(|| json!(mounts)))
                 .bytes(bytes)
         }
         Action::List => client.get(&["plugins"]),
@@ -142,6 +162,8 @@ pub fn run(args: PluginArgs) -> Result<()> {
         }
         Action::Grant(Grants { name, grants }) => patch(name, json!({ "grant": grants })),
         Action::Revoke(Grants { name, grants }) => patch(name, json!({ "revoke": grants })),
+        Action::Mount { plugin, spec } => patch(&plugin.name, json!({ "mount": [spec] })),
+        Action::Unmount { plugin, at } => patch(&plugin.name, json!({ "unmount": [at] })),
         Action::Enable(plugin) => patch(&plugin.name, json!({ "enabled": true })),
         Action::Disable(plugin) => patch(&plugin.name, json!({ "enabled": false })),
         Action::Rollback { plugin, to } => {
@@ -196,6 +218,12 @@ fn summary(plugin: &Value) -> String {
     if plugin["kind"] == "api" && plugin["mount"].is_string() {
         line += &format!(" under {}", text(&plugin["mount"]));
     }
+    for mount in plugin["mounts"].as_array().into_iter().flatten() {
+        line += &format!("; it is mounted at {}", text(&mount["at"]));
+        if mount["address"].is_string() {
+            line += &format!(" ({})", text(&mount["address"]));
+        }
+    }
     if let Some(canary) = canary(plugin) {
         line += &format!("; the canary is {canary}");
     }
@@ -243,7 +271,9 @@ fn details(plugin: &Value) -> String {
         "routes": manifest["routes"],
         "order": manifest["order"],
         "capabilities": manifest["capabilities"],
+        "optional_capabilities": manifest["optional_capabilities"],
         "grants": plugin["grants"],
+        "mounts": plugin["mounts"],
         "defaults": manifest["config"],
         "settings": plugin["settings"],
         "previous": plugin["previous"],

@@ -12,7 +12,7 @@ use toml::de::{DeTable, DeValue};
 
 use super::Source;
 use crate::anchor;
-use crate::live::{BindingSpec, ModelSpec};
+use crate::live::{BindingSpec, ModelSpec, MountSpec};
 use crate::spelling::nearest;
 
 /// Something declared, and where, for a mistake that shows only once the server knows more.
@@ -48,6 +48,8 @@ pub struct PluginTable {
     pub settings: Map<String, Value>,
     /// The capabilities that it may use.
     pub grants: Vec<Spanned<String>>,
+    /// Where it is served, if not at the root.
+    pub mounts: Vec<MountSpec>,
 }
 
 impl Tables {

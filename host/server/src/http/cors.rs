@@ -1,12 +1,17 @@
 //! The other origins whose web pages may call the server.
 
+use std::sync::Arc;
 use std::time::Duration;
 
+use axum::extract::Request;
 use axum::http::uri::Uri;
 use axum::http::{HeaderName, header};
-use tower_http::cors::{AllowHeaders, AllowMethods, AllowOrigin, CorsLayer};
+use axum::middleware::Next;
+use axum::response::Response;
+use tower::Service;
+use tower_http::cors::{AllowHeaders, AllowMethods, AllowOrigin, Cors};
 
-use super::{Area, REQUEST_ID};
+use super::{Area, REQUEST_ID, Terms};
 
 /// How long a browser may remember a preflight.
 const PREFLIGHT_TIME: Duration = Duration::from_secs(600);
@@ -16,14 +21,28 @@ const EXPOSED: [HeaderName; 3] = [REQUEST_ID, header::RETRY_AFTER, header::WWW_A
 
 const ANY: &str = "*";
 
-/// The values of `--cors-origin`.
+/// The values of `--cors-origin`, or a mount's own.
 #[derive(Clone)]
-pub struct CorsOrigins(Vec<String>);
+pub struct CorsOrigins {
+    origins: Arc<[String]>,
+    credentials: bool,
+}
 
 impl CorsOrigins {
     /// Each has been through [`CorsOrigins::parse`].
     pub fn new(origins: &[String]) -> Self {
-        Self(origins.to_vec())
+        Self {
+            origins: origins.into(),
+            credentials: false,
+        }
+    }
+
+    /// Sets whether their pages may send cookies. Neither the host nor a plugin reads any.
+    pub fn with_credentials(self, credentials: bool) -> Self {
+        Self {
+            credentials,
+            ..self
+        }
     }
 
     /// An origin as a person writes it, in the form that a browser sends.
@@ -47,32 +66,36 @@ impl CorsOrigins {
 
     /// Whether `*` was given.
     pub fn allows_any(&self) -> bool {
-        self.0.iter().any(|allowed| allowed == ANY)
+        self.origins.iter().any(|allowed| allowed == ANY)
     }
 
     /// Whether a page of this origin may call this area.
     pub(super) fn allows(&self, origin: &str, area: Area) -> bool {
         let matches = |allowed: &String| allowed == ANY || allowed.eq_ignore_ascii_case(origin);
-        !matches!(area, Area::Admin | Area::Metrics) && self.0.iter().any(matches)
+        !matches!(area, Area::Admin | Area::Metrics) && self.origins.iter().any(matches)
     }
+}
 
-    /// What answers preflights and marks responses, if any origin is allowed. Cookies never are.
-    pub(super) fn layer(&self) -> Option<CorsLayer> {
-        let origins = self.clone();
-        let allowed = AllowOrigin::predicate(move |origin, request| {
-            let area = Area::of(request.uri.path());
-            origin
-                .to_str()
-                .is_ok_and(|origin| origins.allows(origin, area))
-        });
-        let layer = CorsLayer::new()
-            .allow_origin(allowed)
-            .allow_methods(AllowMethods::mirror_request())
-            .allow_headers(AllowHeaders::mirror_request())
-            .expose_headers(EXPOSED)
-            .max_age(PREFLIGHT_TIME);
-        (!self.0.is_empty()).then_some(layer)
+/// Answers preflights and marks responses, if the request's terms allow any origin.
+pub async fn apply(request: Request, next: Next) -> Response {
+    let cors = Terms::of(request.extensions()).cors.clone();
+    if cors.origins.is_empty() {
+        return next.run(request).await;
     }
+    let (credentials, area) = (cors.credentials, Area::of(request.extensions()));
+    let allowed = AllowOrigin::predicate(move |origin, _| {
+        let origin = origin.to_str();
+        origin.is_ok_and(|origin| cors.allows(origin, area))
+    });
+    let mut service = Cors::new(next)
+        .allow_origin(allowed)
+        .allow_credentials(credentials)
+        .allow_methods(AllowMethods::mirror_request())
+        .allow_headers(AllowHeaders::mirror_request())
+        .expose_headers(EXPOSED)
+        .max_age(PREFLIGHT_TIME);
+    let Ok(response) = service.call(request).await;
+    response
 }
 
 #[cfg(test)]

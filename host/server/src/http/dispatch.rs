@@ -11,24 +11,29 @@ use bytes::Bytes;
 use http_body_util::BodyExt;
 use sconce_sandbox::{Error, Lookup, Models, Route, Scope, Tenancy};
 
-use super::{App, Area, RequestId, Serving, Unread, credentials};
+use super::{App, Area, RequestId, Serving, Site, Terms, Unread, credentials};
 use crate::admin::ApiError;
 use crate::live::View;
 use crate::tenants::{Place, Visit};
 
 /// Serves every request that none of the host's routes takes.
 pub async fn to_plugin(State(app): State<Arc<App>>, request: Request) -> Response {
-    if matches!(Area::of(request.uri().path()), Area::Admin | Area::Tenant) {
+    if matches!(Area::of(request.extensions()), Area::Admin | Area::Tenant) {
         let message = "the server has no such route; /admin/openapi.json lists those that it has";
         return ApiError::new(404, "no_such_route", message).into_response();
     }
-    let visit = match app.access.identify(&credentials(request.headers())) {
+    let tied = Terms::of(request.extensions()).tenant.as_deref();
+    let visit = match app.access.identify(&credentials(request.headers()), tied) {
         Ok(identity) => Visit::new(&app.access, identity),
         Err(error) => return refuse_stranger(&app, request, error).await,
     };
     app.live.wait_for_own_plugins(visit.tenant()).await;
     let (call, body) = Call::new(&app, visit, request);
     match call.lookup() {
+        Lookup::Found(route) if call.strays_from_its_tie(&route) => {
+            let message = "this mount has just changed; send the request again";
+            call.refuse(Error::overloaded(message)).await
+        }
         Lookup::Found(route) => match call.admit(body).await {
             Ok((place, body)) => call.serve(route, place, body).await,
             Err(error) => call.refuse(error).await,
@@ -79,12 +84,25 @@ impl<'a> Call<'a> {
         (call, body)
     }
 
+    fn site(&self) -> Site {
+        self.parts.extensions.get().cloned().unwrap_or_default()
+    }
+
     fn lookup(&self) -> Lookup {
         let (method, path) = (self.parts.method.as_str(), self.parts.uri.path());
-        match Area::of(path) {
-            Area::Plugins => self.view.plugins.find(method, path),
+        match Area::of(&self.parts.extensions) {
+            Area::Plugins => self.view.plugins.find(&self.site().0, method, path),
             _ => Lookup::NotFound,
         }
+    }
+
+    /// The request's terms came from the plugins that served a moment ago, and a canary may have
+    /// other routes. Being let in by one mount must never lead to another.
+    fn strays_from_its_tie(&self, route: &Route) -> bool {
+        let terms = self.app.live.terms_of(route);
+        let tied = terms.as_ref().and_then(|terms| terms.tenant.as_ref());
+        let admitted = Terms::of(&self.parts.extensions).tenant.as_ref();
+        tied != admitted && tied.map(String::as_str) != Some(self.visit.name())
     }
 
     /// Holds the request against its tenant's limits, and only then reads its body.
@@ -121,12 +139,14 @@ impl<'a> Call<'a> {
         response.map(|body| Body::new(body.map_err(hold)))
     }
 
-    /// Has the plugin that owns the path word the error, if there is one.
+    /// Has the plugin that owns the path or the port word the error, if there is one.
     async fn refuse(self, error: Error) -> Response {
         self.visit.count_refusal(&error);
         let retry_after = ApiError::from(error.clone()).retry_after;
-        let mut response = match self.lookup() {
-            Lookup::Found(route) | Lookup::WrongMethod { route, .. } => {
+        let site = Some(self.site()).filter(|site| !site.is_main());
+        let of_the_port = || self.view.plugins.first_route_on(&site?.0);
+        let mut response = match self.lookup().route().or_else(of_the_port) {
+            Some(route) => {
                 // With no models, so that wording a refusal cannot serve the request after all.
                 let (sandbox, models) = (self.app.sandbox.clone(), Models::default());
                 let scope = Scope::new(
@@ -140,7 +160,7 @@ impl<'a> Call<'a> {
                 let request = sconce_sandbox::Request::new(self.parts, Bytes::new());
                 sconce_sandbox::refuse(scope, route, request, error).await
             }
-            Lookup::NotFound => {
+            None => {
                 tracing::info!(
                     id = &*self.id,
                     tenant = self.visit.name(),

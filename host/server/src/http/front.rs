@@ -1,14 +1,16 @@
 //! What every request meets first.
 
 use std::sync::Arc;
+use std::time::Duration;
 
 use axum::extract::{Request, State};
-use axum::http::{HeaderMap, HeaderName, HeaderValue, StatusCode, header};
+use axum::http::{Extensions, HeaderMap, HeaderName, HeaderValue, StatusCode, header};
 use axum::middleware::Next;
 use axum::response::Response;
 use sconce_sandbox::Error;
 
-use super::{App, HOST_PATHS, dispatch};
+use super::idle::IdleClock;
+use super::{App, CorsOrigins, HOST_PATHS, Site, dispatch};
 use crate::admin;
 
 /// The header that has a request's id.
@@ -17,6 +19,23 @@ pub const REQUEST_ID: HeaderName = HeaderName::from_static("x-request-id");
 /// A request's id, among its extensions.
 #[derive(Clone)]
 pub struct RequestId(pub Arc<str>);
+
+/// How a request is received: as its mount says, or else as the server does.
+pub struct Terms {
+    /// The only tenant that is served, and whose a request with no key is.
+    pub tenant: Option<String>,
+    /// Which other origins' pages may call.
+    pub cors: CorsOrigins,
+    /// How long its connection then waits for another.
+    pub idle_time: Option<Duration>,
+}
+
+impl Terms {
+    /// Those that [`receive`] found for a request.
+    pub fn of(request: &Extensions) -> &Arc<Self> {
+        request.get().expect("every request is received first")
+    }
+}
 
 /// Whose rules a path falls under.
 ///
@@ -36,8 +55,13 @@ pub enum Area {
 }
 
 impl Area {
-    /// The area of a path, by its first segment.
-    pub fn of(path: &str) -> Self {
+    /// The one that [`receive`] found for a request.
+    pub fn of(request: &Extensions) -> Self {
+        *request.get().expect("every request is received first")
+    }
+
+    /// On the server's own port, it goes by the path's first segment.
+    pub fn of_path(path: &str) -> Self {
         let is_below = |root: &&&str| {
             let rest = path.strip_prefix(**root);
             rest.is_some_and(|rest| rest.is_empty() || rest.starts_with('/'))
@@ -65,12 +89,30 @@ pub fn credentials(headers: &HeaderMap) -> Vec<&[u8]> {
 
 /// Gives a request its id, refuses it if it comes from the wrong place, and guards `/admin/`.
 pub async fn receive(State(app): State<Arc<App>>, mut request: Request, next: Next) -> Response {
-    let id = format!("req_{:032x}", rand::random::<u128>());
-    request
-        .extensions_mut()
-        .insert(RequestId(id.as_str().into()));
-    let area = Area::of(request.uri().path());
-    let is_guest = |origin: &str| app.access.cors.allows(origin, area);
+    let id = RequestId::new();
+    let site: Site = request.extensions().get().cloned().unwrap_or_default();
+    let (method, path) = (request.method().as_str(), request.uri().path());
+    let area = match site.is_main() {
+        true => Area::of_path(path),
+        false => Area::Plugins,
+    };
+    let mounted = (area == Area::Plugins).then(|| app.live.terms_at(&site.0, method, path));
+    let terms = mounted.flatten().unwrap_or_else(|| {
+        Arc::new(Terms {
+            tenant: None,
+            cors: app.access.cors.clone(),
+            idle_time: None,
+        })
+    });
+    let extensions = request.extensions_mut();
+    if let Some(clock) = extensions.get::<IdleClock>() {
+        clock.set(terms.idle_time.unwrap_or(app.limits.read_time));
+    }
+    extensions.insert(id.clone());
+    extensions.insert(area);
+    extensions.insert(terms.clone());
+
+    let is_guest = |origin: &str| terms.cors.allows(origin, area);
     let checked = app.access.host_check.check(request.headers(), is_guest);
     let mut response = match (
         checked.map_err(|fault| Error::new(403, "forbidden", fault)),
@@ -88,7 +130,7 @@ pub async fn receive(State(app): State<Arc<App>>, mut request: Request, next: Ne
         let challenge = response.headers_mut().entry(header::WWW_AUTHENTICATE);
         challenge.or_insert(HeaderValue::from_static("Bearer"));
     }
-    let id = HeaderValue::try_from(id).expect("an id is letters and digits");
+    let id = HeaderValue::try_from(&*id.0).expect("an id is letters and digits");
     response.headers_mut().insert(REQUEST_ID, id);
     response
 }
@@ -99,13 +141,18 @@ pub async fn guard_tenant_area(
     request: Request,
     next: Next,
 ) -> Response {
-    match Area::of(request.uri().path()) {
+    match Area::of(request.extensions()) {
         Area::Tenant => admin::guard(app, request, next).await,
         _ => next.run(request).await,
     }
 }
 
 impl RequestId {
+    /// One that cannot be guessed.
+    pub fn new() -> Self {
+        Self(format!("req_{:032x}", rand::random::<u128>()).into())
+    }
+
     /// The id that [`receive`] gave a request.
     pub fn of(request: &Request) -> Arc<str> {
         let id = request.extensions().get::<Self>();

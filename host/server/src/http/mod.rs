@@ -5,7 +5,9 @@ mod cors;
 mod dispatch;
 mod front;
 mod host_check;
+mod idle;
 mod listener;
+mod ports;
 mod probes;
 mod room;
 mod signals;
@@ -16,15 +18,16 @@ use std::time::Duration;
 
 use axum::Router;
 use axum::http::Method;
-use axum::middleware::from_fn_with_state;
+use axum::middleware::{from_fn, from_fn_with_state};
 use axum::routing::get;
 use sconce_sandbox::Sandbox;
 
 pub use bodies::{Bodies, Unread};
 pub use cors::CorsOrigins;
-pub use front::{Area, REQUEST_ID, RequestId, credentials};
+pub use front::{Area, REQUEST_ID, RequestId, Terms, credentials};
 pub use host_check::HostCheck;
 pub use listener::serve;
+pub use ports::{Door, Port, Ports, Site};
 pub use room::{Serving, affordable_connections};
 pub use signals::StopSignals;
 
@@ -64,20 +67,22 @@ pub struct HttpLimits {
     pub shutdown_time: Duration,
 }
 
-/// A request meets the layers from the last to the first.
-fn router(app: Arc<App>) -> Router {
-    let mut router = Router::new()
+/// The server's own port has the host's routes too.
+fn host_routes() -> Router<Arc<App>> {
+    Router::new()
         .route("/health", get(probes::health))
         .route("/ready", get(probes::ready))
         .route("/metrics", get(metrics::scrape))
         .merge(admin::router())
         .method_not_allowed_fallback(wrong_method)
+}
+
+/// A request meets the layers from the last to the first.
+fn router(routes: Router<Arc<App>>, app: Arc<App>) -> Router {
+    routes
         .fallback(dispatch::to_plugin)
-        .layer(from_fn_with_state(app.clone(), front::guard_tenant_area));
-    if let Some(cors) = app.access.cors.layer() {
-        router = router.layer(cors);
-    }
-    router
+        .layer(from_fn_with_state(app.clone(), front::guard_tenant_area))
+        .layer(from_fn(cors::apply))
         .layer(from_fn_with_state(app.clone(), front::receive))
         .with_state(app)
 }

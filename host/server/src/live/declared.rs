@@ -9,7 +9,7 @@ use sconce_sandbox::{Binding, Grant};
 use serde_json::Value;
 
 use super::plugins::Record;
-use super::{ModelSpec, Target};
+use super::{Location, ModelSpec, MountSpec, Target};
 use crate::config::{Placed, Tables};
 use crate::model_args::{bytes, positive};
 
@@ -44,6 +44,10 @@ pub struct LiveArgs {
     /// Let a plugin use a capability that it asks for, such as notes=key-value
     #[arg(long, value_name = "NAME=GRANT", value_parser = plugin_grant, help_heading = "Plugins")]
     grant: Vec<(String, Grant)>,
+
+    /// Serve an API plugin under /prefix, on :PORT or at :PORT/prefix, and not at the root
+    #[arg(long, value_name = "NAME=PLACE", value_parser = plugin_mount, help_heading = "Plugins")]
+    mount: Vec<(String, Location)>,
 
     /// The plugins of its own that one tenant may have
     #[arg(long, value_name = "N", default_value_t = 8, value_parser = positive())]
@@ -82,6 +86,11 @@ fn plugin_grant(text: &str) -> Result<(String, Grant), String> {
     Ok((plugin, grant))
 }
 
+fn plugin_mount(text: &str) -> Result<(String, Location), String> {
+    let (plugin, at) = pair(text)?;
+    Ok((plugin, at.parse()?))
+}
+
 /// What is declared for one plugin.
 #[derive(Clone, Default)]
 pub struct DeclaredPlugin {
@@ -90,6 +99,7 @@ pub struct DeclaredPlugin {
     enabled: Option<bool>,
     settings: BTreeMap<String, Value>,
     grants: BTreeMap<String, bool>,
+    mounts: BTreeMap<String, MountSpec>,
 }
 
 impl DeclaredPlugin {
@@ -97,6 +107,7 @@ impl DeclaredPlugin {
         record.enabled.declare(self.enabled);
         record.settings.declare(self.settings);
         record.grants.declare(self.grants);
+        record.mounts.declare(self.mounts);
     }
 }
 
@@ -128,6 +139,11 @@ impl Declared {
             plugin.settings.extend(value.settings);
             let grants = value.grants.into_iter();
             plugin.grants = grants.map(|grant| (grant.into_inner(), true)).collect();
+            for spec in value.mounts {
+                if let Some(twin) = plugin.mounts.insert(spec.at.to_string(), spec) {
+                    bail!("{place}: it has two mounts at {}", twin.at);
+                }
+            }
         }
         for (name, (key, value)) in args.plugin_config {
             let plugin = named(&mut plugins, name, &place_of("plugin_config"));
@@ -136,6 +152,11 @@ impl Declared {
         for (name, grant) in args.grant {
             let plugin = named(&mut plugins, name, &place_of("grant"));
             plugin.grants.insert(grant.to_string(), true);
+        }
+        for (name, at) in args.mount {
+            let plugin = named(&mut plugins, name, &place_of("mount"));
+            let known = plugin.mounts.entry(at.to_string());
+            known.or_insert(MountSpec::new(at));
         }
         for name in args.disable_plugin {
             named(&mut plugins, name, &place_of("disable_plugin")).enabled = Some(false);

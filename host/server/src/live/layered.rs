@@ -59,8 +59,14 @@ impl<T: Clone + PartialEq> Layered<T> {
 }
 
 /// Values by name, each layered by itself.
-#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct LayeredMap<T>(BTreeMap<String, Layered<T>>);
+
+impl<T> Default for LayeredMap<T> {
+    fn default() -> Self {
+        Self(BTreeMap::new())
+    }
+}
 
 impl<T: Clone + PartialEq> LayeredMap<T> {
     /// As [`Layered::declare`], for every name.

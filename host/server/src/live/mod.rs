@@ -28,10 +28,11 @@ pub use bindings::{BindingInfo, BindingSpec, Target};
 pub use declared::{Declared, LiveArgs, setting};
 pub use folder::FileProblem;
 pub use models::{ModelList, ModelReport, ModelSpec};
-pub use plugins::{Edit, PluginDetail, PluginInfo, Upload};
+pub use plugins::{Edit, Location, MountSpec, PluginDetail, PluginInfo, Upload};
 pub use view::View;
 
 use crate::access::Access;
+use crate::http::Ports;
 use crate::tenants::Tenant;
 use state::State;
 use stored::Stored;
@@ -45,6 +46,7 @@ pub struct Live {
     access: Arc<Access>,
     built_ins: plugins::BuiltIns,
     loader: models::Loader,
+    ports: Ports,
     pace: pace::Pace,
     /// The most plugins that one tenant may have.
     max_own_plugins: usize,

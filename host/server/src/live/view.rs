@@ -1,14 +1,16 @@
 //! What one request gets of the state.
 
 use std::collections::HashMap;
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
 
 use parking_lot::Mutex;
-use sconce_sandbox::{Models, Plugin, PluginSet, Rules, Watcher};
+use sconce_sandbox::{Models, Plugin, PluginSet, Route, Rules, Watcher};
 
 use super::Live;
 use super::canary::{self, Contest, Referee};
+use super::plugins::PluginId;
 use super::state::{State, plugin_set};
+use crate::http::Terms;
 use crate::tenants::{Tenant, TenantSettings};
 
 /// The plugins and models of one request, from its start to its end.
@@ -27,6 +29,7 @@ pub struct Snapshot {
     pub state: State,
     pub models: Models,
     contests: Arc<[Arc<Contest>]>,
+    operators: OnceLock<Arc<PluginSet>>,
     /// By the tenant's id.
     prepared: Mutex<HashMap<String, Arc<Prepared>>>,
 }
@@ -64,6 +67,25 @@ impl Live {
     pub fn plugins(&self) -> Arc<PluginSet> {
         self.snapshot().operators_set()
     }
+
+    /// The terms of the mount that a request leads to, if the operator made one there.
+    pub fn terms_at(&self, site: &str, method: &str, path: &str) -> Option<Arc<Terms>> {
+        let plugins = self.plugins();
+        let of_the_port = || plugins.first_route_on(site).filter(|_| !site.is_empty());
+        let route = plugins.find(site, method, path).route();
+        self.terms_of(&*route.or_else(of_the_port)?)
+    }
+
+    /// The terms of a route's mount, if the operator made it.
+    pub fn terms_of(&self, route: &Route) -> Option<Arc<Terms>> {
+        let plugin = Some(route.plugin()).filter(|plugin| plugin.owner().is_none())?;
+        let entry = self.entry(&PluginId::new(None, plugin.name()))?;
+        let mounted = entry
+            .mounts
+            .iter()
+            .find(|each| each.mount == *route.mount());
+        mounted.map(|mounted| mounted.terms.clone())
+    }
 }
 
 impl Snapshot {
@@ -71,14 +93,18 @@ impl Snapshot {
         Self {
             models: state.models.serving(),
             contests: state.contests().cloned().collect(),
+            operators: OnceLock::new(),
             prepared: Mutex::default(),
             state,
         }
     }
 
     pub fn operators_set(&self) -> Arc<PluginSet> {
-        let rules = self.state.bindings.rules(None);
-        checked_set(self.state.serving(None, None), &rules)
+        let set = self.operators.get_or_init(|| {
+            let rules = self.state.bindings.rules(None);
+            checked_set(self.state.serving(None, None), &rules)
+        });
+        set.clone()
     }
 
     fn prepared(&self, tenant: &Tenant) -> Arc<Prepared> {

@@ -3,15 +3,25 @@
 use std::io::Write;
 use std::net::SocketAddr;
 
-use sconce_sandbox::{Example, PluginSet};
+use sconce_sandbox::{Example, Mount};
 
 use crate::data_folder::reachable;
+use crate::live::Live;
 
-/// Prints the address, and a request to try if a plugin offers one.
-pub fn print(address: SocketAddr, plugins: &PluginSet, needs_key: bool) {
+/// Prints the addresses, and a request to try if a plugin offers one.
+pub fn print(address: SocketAddr, live: &Live, needs_key: bool) {
     let mut text = format!("Listening on http://{address}\n");
-    if let Some(example) = plugins
-        .iter()
+    for plugin in live.list_plugins(None) {
+        for mount in plugin.mounts {
+            let address = mount
+                .address
+                .unwrap_or_else(|| reachable(address).to_string());
+            let prefix = mount.spec.at.prefix();
+            text += &format!("  {} is mounted at http://{address}{prefix}\n", plugin.name);
+        }
+    }
+    if let Some(example) = (live.plugins().iter())
+        .filter(|plugin| plugin.mounts().contains(&Mount::default()))
         .find_map(|plugin| plugin.manifest().example.as_ref())
     {
         let key = match needs_key {

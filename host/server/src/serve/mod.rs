@@ -15,7 +15,8 @@ use tokio::runtime::Runtime;
 use crate::access::{Access, AccessArgs};
 use crate::config::Tables;
 use crate::data_folder::DataFolder;
-use crate::http::{self, App, StopSignals};
+use crate::http::{self, App, Ports, StopSignals};
+use crate::jobs::{JobArgs, Queues, Runner};
 use crate::live::{Declared, Live, LiveArgs};
 use crate::model_args::ModelArgs;
 use crate::values::PluginValues;
@@ -55,6 +56,9 @@ pub struct ServeArgs {
 
     #[command(flatten)]
     limit_args: LimitArgs,
+
+    #[command(flatten)]
+    job_args: JobArgs,
 }
 
 /// Serves until a signal says to stop.
@@ -77,21 +81,27 @@ async fn serve(args: ServeArgs, tables: Tables) -> Result<()> {
         .cache_dir
         .or_else(|| Some(dirs::cache_dir()?.join("sconce")));
     let values = Arc::new(PluginValues::new(data.store.clone()));
-    let sandbox = Sandbox::new(args.limit_args.sandbox(), cache_dir.as_deref(), values)?;
+    let queues = Arc::new(Queues::new(data.store.clone(), args.job_args));
+    let limits = args.limit_args.sandbox();
+    let sandbox = Sandbox::new(limits, cache_dir.as_deref(), values, queues.clone())?;
     let limits = args.limit_args.http();
     let access = Access::open(&args.access_args, data, address, &sandbox, &limits).await?;
     let access = Arc::new(access);
-    let live = Live::start(sandbox.clone(), access.clone(), args.model_args, declared).await?;
+    let (ports, doors) = Ports::new(listener)?;
+    let models = args.model_args;
+    let live = Live::start(sandbox.clone(), access.clone(), ports, models, declared).await?;
 
     let signals = StopSignals::new().context("cannot listen for signals")?;
-    banner::print(address, &live.plugins(), access.needs_key());
     let app = Arc::new(App {
         sandbox,
         live,
         access,
         limits,
     });
-    let outcome = http::serve(listener, app.clone(), signals).await;
+    let jobs = Runner::start(app.clone(), queues).await?;
+    banner::print(address, &app.live, app.access.needs_key());
+    let outcome = http::serve(doors, app.clone(), signals).await;
+    jobs.stop().await;
     app.access.close().await;
     outcome
 }

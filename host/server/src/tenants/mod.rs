@@ -42,6 +42,7 @@ pub struct Tenants {
     sandbox: Arc<Sandbox>,
     ledger: Arc<Ledger>,
     by_name: RwLock<BTreeMap<String, Arc<Tenant>>>,
+    by_id: RwLock<HashMap<String, Arc<Tenant>>>,
     keys: RwLock<HashMap<KeyDigest, Arc<Key>>>,
     has_issued_keys: AtomicBool,
     stranger: Arc<Tenant>,
@@ -81,7 +82,8 @@ impl Tenants {
         let named = |tenant: Arc<Tenant>| (tenant.name().to_owned(), tenant);
         Ok(Self {
             ledger: Ledger::start(store.clone()),
-            by_name: RwLock::new(by_id.into_values().map(named).collect()),
+            by_name: RwLock::new(by_id.values().cloned().map(named).collect()),
+            by_id: RwLock::new(by_id),
             keys,
             has_issued_keys: store.has_issued_keys().await?.into(),
             stranger: Tenant::new(stranger, TenantSettings::default(), &sandbox),
@@ -104,6 +106,11 @@ impl Tenants {
                  `sconce tenant add` makes one"
             ))
         })
+    }
+
+    /// The tenant with this id, unless it has been removed.
+    pub fn with_id(&self, id: &str) -> Option<Arc<Tenant>> {
+        self.by_id.read().get(id).cloned()
     }
 
     /// The tenant that requests with no key run for, where they are allowed.
@@ -143,6 +150,8 @@ impl Tenants {
         let record = self.store.add_tenant(name, json!(settings)).await?;
         let tenant = Tenant::new(record, settings, &self.sandbox);
         self.by_name.write().insert(name.to_owned(), tenant.clone());
+        let id = tenant.id().to_owned();
+        self.by_id.write().insert(id, tenant.clone());
         Ok(tenant)
     }
 
@@ -172,6 +181,7 @@ impl Tenants {
         let tenant = self.named(name)?;
         self.store.remove_tenant(tenant.id()).await?;
         self.by_name.write().remove(name);
+        self.by_id.write().remove(tenant.id());
         let mut keys = self.keys.write();
         for (_, key) in keys.extract_if(|_, key| Arc::ptr_eq(&key.tenant, &tenant)) {
             key.revoke();

@@ -28,6 +28,7 @@ pub struct Visit {
     /// The tokens that it has used, once a generation has been admitted.
     taken: Mutex<Option<u64>>,
     was_refused: AtomicBool,
+    is_job: bool,
 }
 
 /// Where one model's tokens are counted. It is looked up once, and not for each token.
@@ -39,6 +40,15 @@ struct Tally {
 impl Visit {
     /// For a request that runs as `identity`.
     pub fn new(access: &Access, identity: Identity) -> Arc<Self> {
+        Self::start(access, identity, false)
+    }
+
+    /// For one of a tenant's jobs, which outlasts the key that submitted it.
+    pub fn for_job(access: &Access, tenant: &Arc<Tenant>) -> Arc<Self> {
+        Self::start(access, Identity::keyless(tenant.clone()), true)
+    }
+
+    fn start(access: &Access, identity: Identity, is_job: bool) -> Arc<Self> {
         Arc::new(Self {
             identity,
             ledger: access.tenants.ledger().clone(),
@@ -46,6 +56,7 @@ impl Visit {
             tallies: Mutex::default(),
             taken: Mutex::default(),
             was_refused: AtomicBool::new(false),
+            is_job,
         })
     }
 
@@ -99,6 +110,7 @@ impl Tenancy for Visit {
             name: self.tenant().id().to_owned(),
             weight: settings.weight,
             kv_bytes: settings.kv_bytes.map(bytes),
+            background: self.is_job,
         }
     }
 

@@ -4,6 +4,7 @@
 //! The query says when: `late` is after the first byte, `late-unannounced` is that with no
 //! `on-abort`, and `twice` traps in `fail` as well.
 
+mod later;
 mod reach;
 mod show;
 mod wasi_bindings;
@@ -103,3 +104,4 @@ fn generate(body: &Value) -> Result<Generation> {
 }
 
 sconce_sdk::export_api!(Faulty);
+sconce_sdk::export_worker!(Faulty);

@@ -27,6 +27,7 @@ pub fn reach(what: &str, body: &Value, response: &Response) -> Result<()> {
             files::size(folder, path)?
         ]),
         "entries" => json!(files::entries(folder, path)?),
+        "submit" | "job" | "count-jobs" => crate::later::call(what, body)?,
         "fetch" => return relay(body, response),
         "hoard-replies" => loop {
             std::mem::forget(outbound::get(text("url"))?);

@@ -7,7 +7,10 @@ use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value, json};
 use utoipa::ToSchema;
 
-use super::{Candidate, Manner, PluginInfo, Record, Source, Subject, bad_plugin};
+use super::{
+    Candidate, Location, Manner, MountSpec, PluginInfo, Record, Source, Subject, bad_plugin,
+    check_mounts,
+};
 use crate::admin::ApiError;
 use crate::live::{Live, Result};
 use crate::spelling::nearest;
@@ -32,6 +35,11 @@ pub struct Edit {
     pub grant: Option<Vec<String>>,
     /// Grants to take back.
     pub revoke: Option<Vec<String>>,
+    /// Places to serve it, each in the place of any mount that is there. Only for the operator's.
+    pub mount: Option<Vec<MountSpec>>,
+    /// Places to serve it no more.
+    #[schema(value_type = Option<Vec<String>>)]
+    pub unmount: Option<Vec<Location>>,
 }
 
 /// A new version of a plugin.
@@ -53,7 +61,6 @@ impl Edit {
     fn apply(&self, record: &mut Record) -> Result<()> {
         if let Some(enabled) = self.enabled {
             record.enabled.set(enabled, &true);
-            record.canary.take_if(|_| !enabled);
         }
         for (key, value) in self.settings.iter().flatten() {
             let value = Some(value).filter(|value| !value.is_null());
@@ -70,6 +77,20 @@ impl Edit {
         for text in self.grant.iter().flatten() {
             record.grants.set(&canonical(text)?, Some(true));
         }
+        for at in self.unmount.iter().flatten().map(Location::to_string) {
+            record.mounts.get(&at).ok_or_else(|| {
+                let held = Vec::from_iter(record.mounts.iter().map(|(held, _)| held));
+                ApiError::invalid(format!("{at:?} is not among its mounts, {held:?}"))
+            })?;
+            record.mounts.set(&at, None);
+        }
+        for spec in self.mount.iter().flatten() {
+            record.mounts.set(&spec.at.to_string(), Some(spec.clone()));
+        }
+        if !record.is_active() {
+            record.canary = None;
+        }
+        check_mounts(record)?;
         check_settings(record)
     }
 }
@@ -121,8 +142,11 @@ impl Live {
             let file = PluginFile::new(bytes.into(), "the file".to_owned(), sandbox.limits());
             file.map(|file| Candidate::new(file, Source::Upload))
         });
-        let candidate = reading.await.map_err(bad_plugin)?.map_err(bad_plugin)?;
+        let mut candidate = reading.await.map_err(bad_plugin)?.map_err(bad_plugin)?;
+        // A tenant's own has its place already.
+        candidate.version.needs_mount &= tenant.is_none();
         let subject = Subject::new(tenant, &candidate.name);
+        self.check_new_mounts(&subject, edit)?;
         let add = |record: &mut Record| {
             if record.current().is_none() {
                 self.check_room(&subject)?;
@@ -134,7 +158,7 @@ impl Live {
         Ok(PluginInfo::new(&subject, &*entry.await?))
     }
 
-    /// Changes settings, grants or whether a plugin is enabled. A grant may come before the plugin.
+    /// Changes settings, grants, mounts or whether a plugin is enabled. A grant may come before the plugin.
     pub async fn edit_plugin(
         self: &Arc<Self>,
         tenant: Owner<'_>,
@@ -142,6 +166,7 @@ impl Live {
         edit: &Edit,
     ) -> Result<PluginInfo> {
         let subject = Subject::new(tenant, name);
+        self.check_new_mounts(&subject, edit)?;
         let apply = |record: &mut Record| {
             // Checked at each try, since the plugin may be removed during its trial run.
             if edit.grant.iter().flatten().count() > 0 {
@@ -256,6 +281,19 @@ impl Live {
             let hint = nearest.map_or(String::new(), |near| format!("; the nearest is `{near}`"));
             ApiError::not_found(format!("there is no plugin named `{name}`{hint}"))
         })
+    }
+
+    fn check_new_mounts(&self, subject: &Subject, edit: &Edit) -> Result<()> {
+        for spec in edit.mount.iter().flatten() {
+            if subject.tenant.is_some() {
+                let message = "a tenant's own plugin is served under /t/TENANT, and has no mounts";
+                return Err(ApiError::invalid(message));
+            }
+            if let Some(name) = spec.tenant() {
+                self.access.tenants.named(name)?;
+            }
+        }
+        Ok(())
     }
 
     fn check_room(&self, subject: &Subject) -> Result<()> {

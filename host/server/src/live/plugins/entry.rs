@@ -2,9 +2,10 @@
 
 use std::sync::{Arc, OnceLock};
 
-use sconce_sandbox::{Compiled, LoadError, Models, Plugin, PluginFile, Setup};
+use sconce_sandbox::{Compiled, Kind, LoadError, Models, Mount, Plugin, PluginFile, Setup};
 use serde_json::{Map, Value};
 
+use super::mounts::Mounted;
 use super::record::{Record, Source, Version};
 use super::{Candidate, OWN_MOUNT, Subject};
 use crate::admin::ApiError;
@@ -15,15 +16,16 @@ use crate::live::{Live, Result};
 #[derive(Clone)]
 struct Loaded {
     digest: String,
-    terms: Terms,
+    provisions: Provisions,
     plugin: Arc<Plugin>,
 }
 
 /// What the operator gives a version to run with.
 #[derive(Clone, PartialEq)]
-struct Terms {
+struct Provisions {
     settings: Map<String, Value>,
     grants: Vec<String>,
+    mounts: Vec<Mount>,
 }
 
 /// A plugin's record, and what runs of it.
@@ -34,6 +36,8 @@ pub struct Entry {
     pub problem: Option<String>,
     /// It is a tenant's, and has not been compiled since the start.
     pub is_loading: bool,
+    /// Where the operator has it served, while it serves. They keep their ports open.
+    pub mounts: Vec<Mounted>,
     current: Option<Loaded>,
     canary: Option<(Loaded, Arc<Contest>)>,
     /// The previous version, so that a rollback need not wait for it.
@@ -61,7 +65,7 @@ impl Entry {
 
     /// The version that takes requests.
     pub fn plugin(&self) -> Option<&Arc<Plugin>> {
-        let current = self.current.as_ref().filter(|_| self.record.is_enabled());
+        let current = self.current.as_ref().filter(|_| self.record.is_active());
         current.map(|current| &current.plugin)
     }
 
@@ -88,14 +92,26 @@ impl Entry {
     }
 }
 
-impl Terms {
-    fn of(record: &Record) -> Self {
+impl Provisions {
+    fn of(subject: &Subject, record: &Record) -> Self {
+        let mounts = record.mounts.iter();
+        let mounts = mounts.map(|(_, spec)| spec.at.for_plugin(&subject.id.name));
+        let mut mounts: Vec<_> = mounts.collect();
+        if mounts.is_empty() {
+            let own = subject.tenant.as_ref();
+            let prefix = own.map(|own| format!("{OWN_MOUNT}/{}", own.name()));
+            mounts.push(Mount {
+                prefix: prefix.unwrap_or_default(),
+                ..Mount::default()
+            });
+        }
         let settings = record.settings.iter();
         Self {
             settings: settings
                 .map(|(key, to)| (key.clone(), to.clone()))
                 .collect(),
             grants: record.grants.iter().map(|(text, _)| text.clone()).collect(),
+            mounts,
         }
     }
 }
@@ -118,10 +134,7 @@ impl Live {
         }
         // An upload is checked even while its plugin is disabled, since someone waits to hear.
         let is_upload = fresh.is_some_and(|fresh| fresh.version.source == Source::Upload);
-        let Some(current) = record
-            .current()
-            .filter(|_| record.is_enabled() || is_upload)
-        else {
+        let Some(current) = record.current().filter(|_| record.is_active() || is_upload) else {
             return Ok(entry);
         };
         let load = async |version| {
@@ -141,6 +154,16 @@ impl Live {
             let contest = before.contest().filter(goes_on).cloned();
             let contest = contest.unwrap_or_else(begin);
             entry.canary = Some((loaded, contest));
+        }
+        let manifest = current.plugin.manifest();
+        if manifest.kind != Kind::Api && record.mounts.iter().next().is_some() {
+            return Err(bad_plugin(format!(
+                "`{}` is of the kind `{}`, and only an API plugin can be mounted",
+                manifest.name, manifest.kind
+            )));
+        }
+        if record.is_active() {
+            entry.mounts = self.mount(record, manifest)?;
         }
         entry.current = Some(current);
         Ok(entry)
@@ -167,7 +190,7 @@ impl Live {
     pub(in crate::live) fn keep_spare(self: &Arc<Self>, subject: Subject, entry: Arc<Entry>) {
         let record = &entry.record;
         let previous = record.previous().filter(|version| !entry.holds(version));
-        let wanted = previous.filter(|_| subject.tenant.is_none() && record.is_enabled());
+        let wanted = previous.filter(|_| subject.tenant.is_none() && record.is_active());
         let Some(version) = wanted.cloned() else {
             return;
         };
@@ -209,10 +232,10 @@ impl Live {
         before: &Entry,
         fresh: Option<&Candidate>,
     ) -> Result<Loaded> {
-        let terms = Terms::of(record);
+        let provisions = Provisions::of(subject, record);
         let tenant = subject.tenant.as_deref();
         let compiled = match before.find(version) {
-            Some(known) if known.terms == terms => return Ok(known.clone()),
+            Some(known) if known.provisions == provisions => return Ok(known.clone()),
             Some(known) => known.plugin.compiled().clone(),
             None => {
                 let file = match fresh.filter(|fresh| fresh.version.digest == version.digest) {
@@ -224,18 +247,19 @@ impl Live {
                 compiled.map_err(|error| self.refusal(subject, &error))?
             }
         };
-        let grants: Result<_, LoadError> = terms.grants.iter().map(|text| text.parse()).collect();
+        let grants: Result<_, LoadError> =
+            provisions.grants.iter().map(|text| text.parse()).collect();
         let setup = Setup {
-            settings: terms.settings.clone(),
+            settings: provisions.settings.clone(),
             grants: grants.map_err(bad_plugin)?,
             owner: tenant.map(|tenant| tenant.name().to_owned()),
-            mount: tenant.map_or(String::new(), |own| format!("{OWN_MOUNT}/{}", own.name())),
+            mounts: provisions.mounts.clone(),
         };
         let plugin = Plugin::new(&compiled, setup);
         Ok(Loaded {
             plugin: plugin.map_err(|error| self.refusal(subject, &error))?,
             digest: version.digest.clone(),
-            terms,
+            provisions,
         })
     }
 

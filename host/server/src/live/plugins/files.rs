@@ -30,6 +30,7 @@ impl Candidate {
             number: 0,
             label: manifest.version.clone(),
             kind: manifest.kind,
+            needs_mount: manifest.mount.required == Some(true),
             source,
             digest: digest.iter().map(|byte| format!("{byte:02x}")).collect(),
             added_at: (source != Source::BuiltIn).then(sconce_store::now),

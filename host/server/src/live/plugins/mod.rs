@@ -3,6 +3,7 @@
 mod actions;
 mod entry;
 mod files;
+mod mounts;
 mod record;
 mod report;
 
@@ -13,6 +14,7 @@ use serde::{Deserialize, Serialize};
 pub use actions::{Edit, Upload, check_settings};
 pub use entry::{Entry, bad_plugin};
 pub use files::{BuiltIns, Candidate, built_ins};
+pub use mounts::{Location, MountSpec, check_mounts};
 pub use record::{FolderFile, Record, Source};
 pub use report::{PluginDetail, PluginInfo};
 

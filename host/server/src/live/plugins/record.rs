@@ -5,6 +5,7 @@ use serde::{Deserialize, Serialize};
 use serde_json::Value;
 use utoipa::ToSchema;
 
+use super::MountSpec;
 use crate::admin::ApiError;
 use crate::live::Result;
 use crate::live::layered::{Layered, LayeredMap};
@@ -32,6 +33,9 @@ pub struct Version {
     /// The manifest's `version`.
     pub label: String,
     pub kind: Kind,
+    /// Whether it serves only where the operator mounts it.
+    #[serde(default)]
+    pub needs_mount: bool,
     pub source: Source,
     /// The file's SHA-256.
     pub digest: String,
@@ -67,6 +71,8 @@ pub struct Record {
     pub settings: LayeredMap<Value>,
     /// Each grant's text leads to `true`.
     pub grants: LayeredMap<bool>,
+    /// By their locations.
+    pub mounts: LayeredMap<MountSpec>,
     pub file: Option<FolderFile>,
 }
 
@@ -93,6 +99,12 @@ impl Record {
         self.enabled.value != Some(false)
     }
 
+    /// Whether it should serve. One that waits for a mount is not even compiled.
+    pub fn is_active(&self) -> bool {
+        let needs_mount = self.current().is_some_and(|version| version.needs_mount);
+        self.is_enabled() && (!needs_mount || self.mounts.iter().next().is_some())
+    }
+
     /// Whether it has anything that the binary and the flags would not bring back.
     pub fn is_changed(&self) -> bool {
         let added = |version: &Version| version.source != Source::BuiltIn;
@@ -100,6 +112,7 @@ impl Record {
             || self.enabled.is_changed()
             || self.settings.is_changed()
             || self.grants.is_changed()
+            || self.mounts.is_changed()
     }
 
     /// Whether there is nothing to tell of it, not even something declared.
@@ -184,7 +197,7 @@ impl Record {
         }
         let number = number.map_or_else(|| self.running_canary(), Ok)?;
         self.check_kept(number)?;
-        let current = self.current().filter(|_| self.is_enabled());
+        let current = self.current().filter(|_| self.is_active());
         if current.is_none_or(|current| current.number == number) {
             return Err(ApiError::conflict(
                 "a canary needs another version of the plugin that serves, to be compared with",
@@ -217,6 +230,7 @@ impl Record {
         self.enabled.reset();
         self.settings.reset();
         self.grants.reset();
+        self.mounts.reset();
     }
 
     fn serve(&mut self, number: u32) {
@@ -288,6 +302,7 @@ mod tests {
         Version {
             number: BUILT_IN,
             label: label.to_owned(),
+            needs_mount: false,
             kind: Kind::Sampler,
             source,
             digest: label.to_owned(),

@@ -7,8 +7,9 @@ use serde_json::{Map, Value};
 use utoipa::ToSchema;
 
 use super::record::Version;
-use super::{Entry, OWN_MOUNT, Source, Subject};
+use super::{Entry, MountSpec, OWN_MOUNT, Source, Subject};
 use crate::admin::timestamp;
+use crate::data_folder::reachable;
 use crate::live::canary::Score;
 use crate::live::{Live, Result};
 use crate::tenants::Tenant;
@@ -21,6 +22,8 @@ pub enum PluginState {
     Serving,
     /// Someone said that it should not.
     Disabled,
+    /// It serves only where it is mounted, and has no mount.
+    Unmounted,
     /// It should, and `problem` says why it cannot.
     Failed,
     /// It has settings or grants, but no file.
@@ -50,11 +53,22 @@ pub struct PluginInfo {
     pub digest: Option<String>,
     /// What a tenant's own routes begin with.
     mount: Option<String>,
+    /// Where the operator has it served. With none, that is the root.
+    pub mounts: Vec<MountInfo>,
     /// What the operator has granted it.
     pub grants: Vec<String>,
     /// The version on trial.
     pub canary: Option<CanaryInfo>,
     problem: Option<String>,
+}
+
+/// A mount. While it serves, it shows the defaults that it has from the manifest.
+#[derive(Serialize, ToSchema)]
+pub struct MountInfo {
+    #[serde(flatten)]
+    pub spec: MountSpec,
+    /// The host and port that it listens on, if it has a port of its own and serves.
+    pub address: Option<String>,
 }
 
 /// A version on trial, and how it has done since its share was set or the server started.
@@ -105,6 +119,7 @@ impl PluginInfo {
         let state = match current {
             None => PluginState::Absent,
             Some(_) if !record.is_enabled() => PluginState::Disabled,
+            Some(_) if !record.is_active() => PluginState::Unmounted,
             Some(_) if entry.problem.is_some() => PluginState::Failed,
             Some(_) if tenant.is_some_and(|own| !own.settings().may_upload) => {
                 PluginState::Suspended
@@ -123,7 +138,16 @@ impl PluginInfo {
                 score: contest.score(),
             })
         });
+        let mounts = record.mounts.iter().map(|(_, spec)| {
+            let mounted = entry.mounts.iter().find(|each| each.spec.at == spec.at);
+            let port = mounted.and_then(|mounted| mounted.port.as_ref());
+            MountInfo {
+                spec: mounted.map_or(spec, |mounted| &mounted.spec).clone(),
+                address: port.map(|port| reachable(port.address).to_string()),
+            }
+        });
         Self {
+            mounts: mounts.collect(),
             name: subject.id.name.clone(),
             tenant: tenant.map(|tenant| tenant.name().to_owned()),
             state,

@@ -88,6 +88,22 @@ impl Live {
             changed.extend(keys.map(|key| format!("the setting {name}.{key}")));
             let grants = record.grants.overridden();
             changed.extend(grants.map(|grant| format!("the grant of {grant} to `{name}`")));
+            let mounts = record.mounts.overridden();
+            changed.extend(mounts.map(|at| format!("the mount of `{name}` at {at}")));
+            for mounted in &entry.mounts {
+                let (at, terms) = (mounted.spec.at.to_string(), &mounted.terms);
+                let tenant = terms.tenant.as_deref();
+                if let Some(Err(cause)) = tenant.map(|name| self.access.tenants.named(name)) {
+                    tracing::warn!(plugin = name, at, %cause, "a mount refuses every request");
+                } else if terms.cors.allows_any() && (tenant.is_some() || !self.access.needs_key())
+                {
+                    tracing::warn!(
+                        plugin = name,
+                        at,
+                        "any web page can use a mount with no key"
+                    );
+                }
+            }
         }
         let bindings = state.bindings.0.iter().filter(|(_, set)| set.overrides());
         changed.extend(bindings.map(|(target, _)| format!("the binding of {target}")));

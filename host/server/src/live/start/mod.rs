@@ -23,6 +23,7 @@ use super::stored::LastStart;
 use super::{Declared, Live, ModelSpec, Target};
 use crate::access::Access;
 use crate::config::Placed;
+use crate::http::Ports;
 use crate::model_args::ModelArgs;
 use saved::Saved;
 
@@ -32,6 +33,7 @@ impl Live {
     pub async fn start(
         sandbox: Arc<Sandbox>,
         access: Arc<Access>,
+        ports: Ports,
         model_args: ModelArgs,
         declared: Declared,
     ) -> Result<Arc<Self>> {
@@ -43,6 +45,7 @@ impl Live {
             operator: Unmetered::new(sconce_store::DEFAULT_TENANT, sandbox.account()),
             sandbox,
             access,
+            ports,
             snapshot: Default::default(),
             writing: Default::default(),
             published: Default::default(),

@@ -10,7 +10,9 @@ use sconce_sandbox::Models;
 use crate::admin::ApiError;
 use crate::live::declared::DeclaredPlugin;
 use crate::live::folder::Scan;
-use crate::live::plugins::{Entry, PluginId, Record, Source, Subject, check_settings};
+use crate::live::plugins::{
+    Entry, PluginId, Record, Source, Subject, check_mounts, check_settings,
+};
 use crate::live::{Live, State};
 
 /// How many plugins are read and compiled at once.
@@ -43,10 +45,11 @@ impl Live {
             let declared = declared.get(&id.name).cloned().unwrap_or_default();
             let place = declared.place.clone();
             declared.apply(record);
-            record
-                .canary
-                .take_if(|_| record.enabled.value == Some(false));
-            check_settings(record).map_err(|error| anyhow!("{place}: {error}"))?;
+            if !record.is_active() {
+                record.canary = None;
+            }
+            let checked = check_settings(record).and_then(|()| check_mounts(record));
+            checked.map_err(|error| anyhow!("{place}: {error}"))?;
         }
         records.retain(|_, record| !record.is_blank());
         Ok(())

@@ -1,0 +1,48 @@
+//! Sequences that nobody waits for. They share the engine like any others while it has no other
+//! work. Otherwise only the oldest goes on, so that they neither slow the rest nor starve.
+
+use super::Scheduler;
+use crate::sequence::Sequence;
+
+impl Scheduler {
+    /// Admits the others first, in the place of resting ones if need be.
+    pub(super) fn admit_with_background(&mut self) {
+        self.admit();
+        while let Some(index) = self.last_spare()
+            && self.waiting.any(is_awaited)
+        {
+            self.preempt(index);
+            self.admit();
+        }
+        while !self.background.is_empty() && self.has_room_for_background() {
+            let next = self.background.pop_front();
+            next.into_iter()
+                .for_each(|next| self.waiting.push_back(next));
+            self.admit();
+        }
+    }
+
+    /// The youngest that runs, unless it is the only one.
+    pub(super) fn last_spare(&self) -> Option<usize> {
+        let indexes = 0..self.running.len();
+        let mut background = indexes.filter(|&index| !is_awaited(&self.running[index]));
+        background.next().and(background.next_back())
+    }
+
+    /// The index from which those that run sit this step out.
+    pub(super) fn first_resting(&self) -> usize {
+        let oldest = self.running.iter().position(|each| !is_awaited(each));
+        let oldest = oldest.filter(|_| self.running.iter().any(is_awaited));
+        oldest.map_or(self.running.len(), |oldest| oldest + 1)
+    }
+
+    fn has_room_for_background(&self) -> bool {
+        let is_background = |sequence: &Sequence| !is_awaited(sequence);
+        let is_quiet = self.waiting.is_empty() && self.running.iter().all(is_background);
+        is_quiet || !(self.running.iter().any(is_background) || self.waiting.any(is_background))
+    }
+}
+
+fn is_awaited(sequence: &Sequence) -> bool {
+    !sequence.owner.background
+}

@@ -1,0 +1,82 @@
+//! One attempt at a job: whether it may start, and what its outcome means for the job.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use sconce_sandbox::{Error, Guard, Plugin, Scope, run_job};
+use sconce_store::{Claimed, Ending, ValueSpace};
+use tokio_util::sync::CancellationToken;
+
+use super::Queues;
+use super::queues::encode;
+use crate::admin::ApiError;
+use crate::http::{App, RequestId};
+use crate::tenants::{Tenant, Visit};
+
+/// How long a queue rests when nothing says for how long, and the longest that it ever does.
+pub const SHORT_REST: Duration = Duration::from_secs(1);
+const LONG_REST: Duration = Duration::from_secs(10);
+
+/// The plugins and models that one attempt runs with.
+pub struct Attempt {
+    scope: Arc<Scope>,
+    plugin: Arc<Plugin>,
+}
+
+impl Attempt {
+    /// An error is how long to leave the queue: its plugin does not serve now, or its tenant has no
+    /// tokens left. Its jobs wait, as either may change.
+    pub fn prepare(app: &App, tenant: &Arc<Tenant>, space: &ValueSpace) -> Result<Self, Duration> {
+        tenant
+            .check_tokens(0, None)
+            .map_err(|error| rest_for(&error).unwrap_or(LONG_REST))?;
+        let view = app.live.view(tenant);
+        let (name, is_own) = space.plugin();
+        let plugin = view.plugins.worker(name, is_own).ok_or(SHORT_REST)?.clone();
+        let (visit, id) = (Visit::for_job(&app.access, tenant), RequestId::new());
+        let (sandbox, plugins) = (app.sandbox.clone(), view.plugins);
+        let scope = Scope::new(sandbox, plugins, view.models, visit, &id.0, view.watcher);
+        Ok(Self { scope, plugin })
+    }
+
+    /// Runs a job and stores how that ended. Returns how long its queue should rest.
+    pub async fn run(
+        self,
+        queues: &Queues,
+        space: &ValueSpace,
+        job: Claimed,
+        stopping: &CancellationToken,
+    ) -> Option<Duration> {
+        let running = run_job(&self.scope, &self.plugin, &job.id, &job.input);
+        let outcome = stopping.run_until_cancelled(running).await;
+        drop(self);
+        let rest = outcome
+            .as_ref()
+            .and_then(|outcome| rest_for(outcome.as_ref().err()?));
+        let may_retry = job.attempts < queues.limits.job_attempts.into();
+        let ending = match outcome {
+            Some(Ok(result)) => Ending::Done(result),
+            Some(Err(_)) if rest.is_some() => Ending::Postpone,
+            Some(Err(error)) if may_retry && is_crash(&error) => Ending::Retry,
+            Some(Err(error)) => Ending::Failed(encode(&error)),
+            None => Ending::Postpone,
+        };
+        // Nothing else would ever end the job, so this outlasts a full disk.
+        while let Err(cause) = queues.store.end_job(space, &job, &ending).await {
+            tracing::warn!(%cause, "cannot store a job's outcome");
+            let pause = stopping.run_until_cancelled(tokio::time::sleep(LONG_REST));
+            pause.await?;
+        }
+        rest
+    }
+}
+
+fn rest_for(error: &Error) -> Option<Duration> {
+    let seconds = ApiError::from(error.clone()).retry_after?;
+    Some(Duration::from_secs(seconds).clamp(SHORT_REST, LONG_REST))
+}
+
+/// A job's time may run out while it waits behind requests.
+fn is_crash(error: &Error) -> bool {
+    error.guard() == Some(Guard::Trap) || error.code == "timeout"
+}

@@ -1,0 +1,156 @@
+use serde_json::json;
+use tempfile::TempDir;
+
+use super::*;
+use crate::testing;
+
+const HOUR: i64 = 3_600_000;
+
+async fn queue() -> (Store, ValueSpace, TempDir) {
+    let (store, folder) = testing::store().await;
+    let tenant = store.add_tenant("a", json!({})).await.unwrap();
+    (store, ValueSpace::new(&tenant.id, "p", false), folder)
+}
+
+fn jobs(ids: &[&str]) -> Submission {
+    Submission {
+        jobs: ids.iter().map(|&id| (id.into(), id.into())).collect(),
+        wait_millis: HOUR,
+        keep_millis: HOUR,
+        max_unfinished: 3,
+        max_bytes: 10_000,
+    }
+}
+
+async fn claim(store: &Store, space: &ValueSpace) -> Option<Claimed> {
+    store.claim_job(space, 10_000).await.unwrap()
+}
+
+/// Also checks that the queue's totals are those of its jobs.
+async fn states(store: &Store, space: &ValueSpace) -> Vec<JobState> {
+    let [kept, counted] = [
+        "SELECT unfinished, bytes FROM job_queues",
+        "SELECT COUNT(*) - COUNT(ended_at_millis), CAST(COALESCE(SUM(bytes), 0) AS BIGINT) FROM jobs",
+    ]
+    .map(|sql| sqlx::query_as::<_, (i64, i64)>(sql).fetch_one(&store.reads));
+    assert_eq!(kept.await.unwrap(), counted.await.unwrap());
+    let jobs = store.jobs(space, "", None, 100, None).await.unwrap();
+    jobs.iter().map(|job| job.state).collect()
+}
+
+#[tokio::test]
+async fn jobs_start_in_order_of_arrival_and_are_collected_once() {
+    let (store, space, _folder) = queue().await;
+    for ids in [&["z", "a"][..], &["z", "m"]] {
+        assert!(store.submit_jobs(&space, jobs(ids)).await.unwrap());
+    }
+    for id in ["z", "a", "m"] {
+        let job = claim(&store, &space).await.unwrap();
+        assert_eq!((&*job.id, &*job.input), (id, id.as_bytes()));
+        assert_eq!(store.collect_job(&space, id).await.unwrap(), None);
+        assert_eq!(store.job(&space, id).await.unwrap().unwrap().data, b"");
+        for result in ["first", "second"] {
+            let done = Ending::Done(result.into());
+            store.end_job(&space, &job, &done).await.unwrap();
+        }
+    }
+    assert!(claim(&store, &space).await.is_none());
+    let job = store.collect_job(&space, "a").await.unwrap().unwrap();
+    assert_eq!(job.data, b"first");
+    assert_eq!(store.collect_job(&space, "a").await.unwrap(), None);
+    assert_eq!(states(&store, &space).await, [JobState::Done; 2]);
+}
+
+#[tokio::test]
+async fn a_submission_fits_whole_or_not_at_all() {
+    let (store, space, _folder) = queue().await;
+    store.submit_jobs(&space, jobs(&["a"])).await.unwrap();
+    for ids in [&["b", "c", "d"][..], &[&"e".repeat(5000)]] {
+        assert!(!store.submit_jobs(&space, jobs(ids)).await.unwrap());
+    }
+    assert_eq!(states(&store, &space).await, [JobState::Queued]);
+}
+
+#[tokio::test]
+async fn a_queue_that_is_full_of_results_waits_until_they_are_collected() {
+    let (store, space, _folder) = queue().await;
+    store.submit_jobs(&space, jobs(&["a", "b"])).await.unwrap();
+    let (job, large) = (claim(&store, &space).await, Ending::Done(vec![0; 10_000]));
+    store.end_job(&space, &job.unwrap(), &large).await.unwrap();
+    assert!(claim(&store, &space).await.is_none());
+    store.collect_job(&space, "a").await.unwrap();
+    assert_eq!(claim(&store, &space).await.unwrap().id, "b");
+}
+
+#[tokio::test]
+async fn a_job_is_given_up_after_so_many_crashes_and_a_postponement_is_none() {
+    let (store, space, _folder) = queue().await;
+    store.submit_jobs(&space, jobs(&["a"])).await.unwrap();
+    let job = claim(&store, &space).await.unwrap();
+    store
+        .end_job(&space, &job, &Ending::Postpone)
+        .await
+        .unwrap();
+    for (attempt, state) in [(1, JobState::Queued), (2, JobState::Crashed)] {
+        assert_eq!(claim(&store, &space).await.unwrap().attempts, attempt);
+        store.recover_jobs(2).await.unwrap();
+        assert_eq!(states(&store, &space).await, [state]);
+    }
+    assert!(store.busy_job_queues().await.unwrap().is_empty());
+}
+
+#[tokio::test]
+async fn a_removed_job_s_result_is_not_that_of_a_new_one_with_its_id() {
+    let (store, space, _folder) = queue().await;
+    store.submit_jobs(&space, jobs(&["a"])).await.unwrap();
+    let old = claim(&store, &space).await.unwrap();
+    store.remove_jobs(&space, "a").await.unwrap();
+    store.submit_jobs(&space, jobs(&["a"])).await.unwrap();
+    claim(&store, &space).await.unwrap();
+    let done = Ending::Done(Vec::new());
+    store.end_job(&space, &old, &done).await.unwrap();
+    assert_eq!(states(&store, &space).await, [JobState::Running]);
+}
+
+#[tokio::test]
+async fn a_group_is_counted_and_cancelled_by_its_prefix() {
+    use JobState::*;
+    let (store, space, _folder) = queue().await;
+    let ids = ["a/1", "a/2", "b/1"];
+    store.submit_jobs(&space, jobs(&ids)).await.unwrap();
+    claim(&store, &space).await.unwrap();
+    store.cancel_jobs(&space, "a/").await.unwrap();
+    assert_eq!(states(&store, &space).await, [Running, Cancelled, Queued]);
+    let failed = store
+        .jobs(&space, "", None, 9, Some("failed"))
+        .await
+        .unwrap();
+    assert!(matches!(&failed[..], [job] if job.id == "a/2"));
+    let counts = store.count_jobs(&space, "a/").await.unwrap();
+    let counts = Vec::from_iter(counts.iter().map(|count| (count.state, count.jobs)));
+    assert!(
+        counts.len() == 2 && counts.contains(&(Running, 1)) && counts.contains(&(Cancelled, 1))
+    );
+}
+
+#[tokio::test]
+async fn waiting_jobs_expire_and_are_then_forgotten_but_a_running_one_is_not() {
+    use JobState::*;
+    let (store, space, _folder) = queue().await;
+    let brief = Submission {
+        wait_millis: 0,
+        keep_millis: 0,
+        ..jobs(&["a", "b"])
+    };
+    store.submit_jobs(&space, brief).await.unwrap();
+    claim(&store, &space).await.unwrap();
+    for left in [&[Running, Expired][..], &[Running]] {
+        assert_eq!(store.next_job_expiry().await.unwrap(), Some(0));
+        assert_eq!(
+            store.sweep_jobs().await.unwrap(),
+            std::slice::from_ref(&space)
+        );
+        assert_eq!(states(&store, &space).await, left);
+    }
+    assert_eq!(store.next_job_expiry().await.unwrap(), None);
+}
