@@ -21,6 +21,11 @@ class Server:
         command = [self.binary, *words, "--data-dir", str(self.data_dir)]
         return subprocess.check_output(command, text=True).strip()
 
+    def port_of(self, plugin: str) -> str:
+        """The URL of a plugin's first mount, which has a port of its own."""
+        mount = json.loads(self.run("plugin", "inspect", plugin, "--json"))["mounts"][0]
+        return f"http://{mount['address']}"
+
 
 @contextmanager
 def serving(folder: Path, *arguments: str, **scripts: dict[str, Any]) -> Iterator[Server]:

@@ -5,7 +5,7 @@ use std::path::PathBuf;
 
 use anyhow::{Result, bail};
 use bytesize::ByteSize;
-use sconce_sandbox::{Binding, Grant};
+use sconce_sandbox::{Binding, Capability, Grant, Manifest};
 use serde_json::Value;
 
 use super::plugins::Record;
@@ -103,6 +103,15 @@ pub struct DeclaredPlugin {
 }
 
 impl DeclaredPlugin {
+    /// Declares the default grants of a plugin that ships with the server: `key-value` and `jobs`,
+    /// if it asks for them. They reach nothing outside the server, and are grants like any other.
+    pub fn grant_storage(&mut self, manifest: &Manifest) {
+        let is_inward = |asked: &&_| matches!(asked, Capability::KeyValue | Capability::Jobs);
+        let asked = manifest.asked().filter(is_inward);
+        self.grants
+            .extend(asked.map(|asked| (asked.to_string(), true)));
+    }
+
     pub fn apply(self, record: &mut Record) {
         record.enabled.declare(self.enabled);
         record.settings.declare(self.settings);
