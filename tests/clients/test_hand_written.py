@@ -51,8 +51,10 @@ def configure(server):
     """Changes a plugin's settings until the test ends."""
     changed = []
 
-    def change(name, **settings):
-        server.run("plugin", "configure", name, *(f"{k}={json.dumps(v)}" for k, v in settings.items()))
+    def change(name, /, **settings):
+        server.run(
+            "plugin", "configure", name, *(f"{k}={json.dumps(v)}" for k, v in settings.items())
+        )
         changed.append((name, settings))
 
     yield change
@@ -216,16 +218,22 @@ def test_gpt4all_completes_with_no_template(on):
         "usage": {"prompt_tokens": 7, "completion_tokens": 7, "total_tokens": 14},
     }
     found = complete(on, "echo <|end|>", max_tokens="99", n=2.0, temperature=None).json()
-    assert [(c["index"], c["text"]) for c in found["choices"]] == list(enumerate(["echo <|end|>"] * 2))
+    assert [(c["index"], c["text"]) for c in found["choices"]] == list(
+        enumerate(["echo <|end|>"] * 2)
+    )
     assert found["usage"]["prompt_tokens"] == 12
     assert complete(on, "a", n=0).json() == {"detail": "`n` must be from 1 to 128"}
 
 
 def test_gpt4all_samples_with_its_own_top_k_and_penalty(on):
     choices = complete(on, "tail", temperature=5, n=128).json()["choices"]
-    assert 12 < len({c["text"] for c in choices}) and max(int(c["text"][1:-1]) for c in choices) < 20
+    assert (
+        12 < len({c["text"] for c in choices}) and max(int(c["text"][1:-1]) for c in choices) < 20
+    )
     # `Q` leads by less than the penalty, so it comes back only when it has left the last ten tokens.
-    assert complete(on, "window", max_tokens=13).json()["choices"][0]["text"] == "QR" + "-" * 9 + "QR"
+    assert (
+        complete(on, "window", max_tokens=13).json()["choices"][0]["text"] == "QR" + "-" * 9 + "QR"
+    )
 
 
 def test_gpt4all_streams_one_event_a_token_and_no_done(on):
@@ -244,7 +252,12 @@ def test_gpt4all_streams_one_event_a_token_and_no_done(on):
 
 
 def glm(messages, **fields):
-    return {"messages": messages, "model": "chatglm-6b-int4", "stream": True, "max_tokens": 9} | fields
+    return {
+        "messages": messages,
+        "model": "chatglm-6b-int4",
+        "stream": True,
+        "max_tokens": 9,
+    } | fields
 
 
 def last_response(on, body):
@@ -279,7 +292,10 @@ def test_chatglm_refuses_in_its_own_words(on, configure):
 
 def test_chatglm_s_history_is_pairs(on):
     roles = ["system", "user", "user", "assistant", "tool", "system", "user"]
-    messages = [{"role": role, "content": text} for role, text in zip(roles, [*"123456", "echo"], strict=True)]
+    messages = [
+        {"role": role, "content": text}
+        for role, text in zip(roles, [*"123456", "echo"], strict=True)
+    ]
     assert last_response(on, glm(messages)) == (
         "[user:][assistant:1][user:3][assistant:4][user:3][assistant:6][user:echo]"
     )
@@ -308,14 +324,18 @@ def test_cors_is_open_where_it_was(on, plugin):
     headers = {"origin": "https://a.test", "access-control-request-method": "POST"}
     path = next(path for name, path, _ in ROUTES if name == plugin)
     reply = on[plugin].options(path, headers=headers)
-    allowed = [reply.headers.get(f"access-control-allow-{name}") for name in ["origin", "credentials"]]
+    allowed = [
+        reply.headers.get(f"access-control-allow-{name}") for name in ["origin", "credentials"]
+    ]
     is_open = plugin in ["chatglm", "simple-chat"]
     assert allowed == (["https://a.test", "true"] if is_open else [None, None])
 
 
 def infer(on, prompt, **fields):
     image = base64.b64encode(PIXEL).decode()
-    return on["vision-infer"].post("/infer", json={"prompt": prompt, "image": image} | fields).json()
+    return (
+        on["vision-infer"].post("/infer", json={"prompt": prompt, "image": image} | fields).json()
+    )
 
 
 def test_vision_takes_the_image_from_the_body_or_a_granted_file(on, server, tmp_path: Path):

@@ -96,7 +96,11 @@ def test_files_as_people_write_them_give_the_same_results(client):
         f"{first}\r\n{second}\r\n".encode("utf-16"),
     ]:
         batch = submit(client, content)
-        assert (answers(client, batch), batch.request_counts.total, batch.errors) == (asked, 2, None)
+        assert (answers(client, batch), batch.request_counts.total, batch.errors) == (
+            asked,
+            2,
+            None,
+        )
 
 
 def test_a_bad_line_is_reported_with_its_number_and_the_others_run(client):
@@ -138,7 +142,9 @@ def test_cancelling_keeps_what_ran_and_names_what_did_not(client):
     assert client.batches.cancel(batch.id).cancelling_at
     batch = ended(client, batch)
     done, failed = rows(client, batch.output_file_id), rows(client, batch.error_file_id)
-    assert batch.status == "cancelled" and {row["error"]["code"] for row in failed} == {"batch_cancelled"}
+    assert batch.status == "cancelled" and {row["error"]["code"] for row in failed} == {
+        "batch_cancelled"
+    }
     assert [row["custom_id"] for row in done + failed] == list(map(str, range(1500)))
 
 
