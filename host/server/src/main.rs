@@ -16,6 +16,7 @@ mod live;
 mod logging;
 mod metrics;
 mod model_args;
+mod pull;
 mod serve;
 mod spelling;
 mod tenants;
@@ -49,6 +50,8 @@ struct Cli {
 enum Command {
     /// Serve models over HTTP
     Serve(Box<serve::ServeArgs>),
+    /// Download models, or update and repair them
+    Pull(pull::PullArgs),
     /// Add, change and roll back the plugins of a running server
     Plugin(cli::plugin::PluginArgs),
     /// Choose which plugins serve a model or a tenant
@@ -70,12 +73,11 @@ enum Command {
 }
 
 fn main() -> ExitCode {
-    // The server runs itself this way to compile a plugin. It is no command for people.
-    if std::env::args_os()
-        .nth(1)
-        .is_some_and(|first| first == sconce_sandbox::COMPILER_COMMAND)
-    {
-        return sconce_sandbox::run_compiler();
+    // The server runs itself this way to compile. These are no commands for people.
+    match std::env::args_os().nth(1).unwrap_or_default().to_str() {
+        Some(sconce_sandbox::COMPILER_COMMAND) => return sconce_sandbox::run_compiler(),
+        Some(sconce_sandbox::GRAMMAR_COMMAND) => return sconce_sandbox::run_grammar_trial(),
+        _ => {}
     }
     match run() {
         Ok(()) => ExitCode::SUCCESS,
@@ -92,6 +94,7 @@ fn run() -> anyhow::Result<()> {
     logging::start(cli.log_format)?;
     match cli.command {
         Command::Serve(args) => serve::run(*args, tables),
+        Command::Pull(args) => pull::run(&args),
         Command::Plugin(args) => cli::plugin::run(args),
         Command::Binding(args) => cli::binding::run(*args),
         Command::Model(args) => cli::model::run(args),

@@ -1,7 +1,7 @@
 //! Settings, logs, the clock and entropy. `std` has none of these in WebAssembly.
 
 use crate::bindings::api::sconce::plugin::context as host;
-use crate::{Fields, Result, Value, json};
+use crate::{Fields, Result, Turn, Value, json};
 
 pub use host::{Level, log, now_ms, random, request_id, tenant};
 
@@ -20,6 +20,13 @@ pub fn over_config(asked: Value, own: &[&str]) -> Result<Value> {
         options.extend(asked.into_iter().filter(|(_, value)| !value.is_null()));
     }
     Ok(options.into())
+}
+
+/// Has `read` take this plugin's settings and then the turn's options, so that a setting is the
+/// default for the option of the same name.
+pub fn config_then_options(turn: &Turn, mut read: impl FnMut(&Fields) -> Result<()>) -> Result<()> {
+    config(&mut read)?;
+    read(&Fields::new(&json::object(&turn.options())?))
 }
 
 /// `prefix` and 128 random bits in hexadecimal.

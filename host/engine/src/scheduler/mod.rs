@@ -4,7 +4,7 @@ mod admission;
 mod background;
 mod queues;
 
-use std::collections::{HashSet, VecDeque};
+use std::{collections::{HashSet, VecDeque}, time::Duration};
 
 use self::queues::Queues;
 use crate::{EngineConfig, Stats, pages::Pages, sequence::Sequence};
@@ -72,6 +72,7 @@ impl Scheduler {
         let first_resting = self.first_resting();
         for (index, sequence) in self.running.iter_mut().enumerate() {
             sequence.scheduled = 0;
+            sequence.collect_masks(Duration::ZERO);
             if index >= first_resting && sequence.owner.background {
                 continue;
             }

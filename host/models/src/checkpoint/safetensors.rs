@@ -53,7 +53,7 @@ fn read_index(path: &Path) -> Result<Index, Error> {
 }
 
 /// Finds a folder's tensors. An index has the last word, whatever other files lie beside it.
-pub(super) fn read_folder(folder: &Path) -> Result<Tensors, Error> {
+pub(crate) fn read_folder(folder: &Path) -> Result<Tensors, Error> {
     let index_path = folder.join(INDEX_FILE);
     if !index_path.exists() {
         if !folder.join(SINGLE_FILE).exists() {
@@ -134,6 +134,8 @@ fn parse(mut file: impl Read, length: u64, path: &Arc<Path>) -> Result<Tensors, 
             "F32" => Format::F32,
             "F16" => Format::F16,
             "BF16" => Format::BF16,
+            // Older BERT files hold the numbers of their positions, which are no weights.
+            "I64" if name.ends_with("embeddings.position_ids") => continue,
             other => {
                 let (name, other) = (quoted(&name), quoted(other));
                 return Err(format!(

@@ -2,6 +2,7 @@
 
 use std::fmt;
 
+use sconce_models::Task;
 use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value};
 
@@ -11,7 +12,7 @@ const MAX_MANIFEST_BYTES: usize = 1 << 20;
 const MAX_NAME_BYTES: usize = 64;
 const MAX_DESCRIPTION_BYTES: usize = 1024;
 
-/// The most routes or capabilities, and the length of each route.
+/// The most entries in a list, and the length of each route.
 const MAX_ENTRIES: usize = 256;
 const MAX_ROUTE_BYTES: usize = 512;
 
@@ -50,6 +51,8 @@ pub struct Example {
     pub path: String,
     /// JSON to `POST`. With none, the request is a `GET`.
     pub body: Option<Value>,
+    /// What it asks of the default model. With none, to generate.
+    pub task: Option<Task>,
 }
 
 /// The `sconce-manifest` section of a plugin.
@@ -73,11 +76,16 @@ pub struct Manifest {
     /// Plugins of one kind run by rising order, then by name.
     #[serde(default)]
     pub order: f64,
+    /// A sampler or a formatter that lists keys here is asked to begin only if one of them is among
+    /// the generation's options or its own settings.
+    #[serde(default)]
+    pub only_with: Vec<String>,
     /// The defaults of its settings.
     #[serde(default)]
     pub config: Map<String, Value>,
     /// What the server prints for a new user to try.
-    pub example: Option<Example>,
+    #[serde(default, rename = "example")]
+    pub examples: Vec<Example>,
     /// What it needs beyond its world.
     #[serde(default)]
     pub capabilities: Vec<Capability>,
@@ -100,6 +108,9 @@ impl Manifest {
         let mut keys: Map<String, Value> =
             serde_json::from_slice(bytes).map_err(|error| error.to_string())?;
         keys.retain(|_, value| !value.is_null());
+        if let Some(lone) = keys.get_mut("example").filter(|value| !value.is_array()) {
+            *lone = Value::Array(vec![lone.take()]);
+        }
         let manifest = Self::deserialize(Value::Object(keys)).map_err(|error| error.to_string())?;
         manifest.check()?;
         Ok(manifest)
@@ -129,9 +140,14 @@ impl Manifest {
                 "`description` is over {MAX_DESCRIPTION_BYTES} bytes"
             ));
         }
-        if self.routes.len().max(self.asked().count()) > MAX_ENTRIES {
+        let lists = [
+            self.routes.len(),
+            self.asked().count(),
+            self.only_with.len(),
+        ];
+        if lists.iter().any(|&entries| entries > MAX_ENTRIES) {
             return Err(format!(
-                "`routes` and `capabilities` may have {MAX_ENTRIES} entries each"
+                "`routes`, `capabilities` and `only_with` may have {MAX_ENTRIES} entries each"
             ));
         }
         let too_long = |route: &String| {

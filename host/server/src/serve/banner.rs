@@ -3,12 +3,13 @@
 use std::io::Write;
 use std::net::SocketAddr;
 
+use sconce_models::Task;
 use sconce_sandbox::{Example, Mount};
 
 use crate::data_folder::reachable;
 use crate::live::Live;
 
-/// Prints the addresses, and a request to try if a plugin offers one.
+/// Prints the addresses, and a request to try if a plugin offers one for the default model.
 pub fn print(address: SocketAddr, live: &Live, needs_key: bool) {
     let mut text = format!("Listening on http://{address}\n");
     for plugin in live.list_plugins(None) {
@@ -20,10 +21,16 @@ pub fn print(address: SocketAddr, live: &Live, needs_key: bool) {
             text += &format!("  {} is mounted at http://{address}{prefix}\n", plugin.name);
         }
     }
-    if let Some(example) = (live.plugins().iter())
-        .filter(|plugin| plugin.mounts().contains(&Mount::default()))
-        .find_map(|plugin| plugin.manifest().example.as_ref())
-    {
+    let (plugins, models) = (live.plugins(), live.models());
+    let default = models.iter().next();
+    let tasks = default.map_or(&[Task::Generate][..], |model| &model.info().tasks);
+    let example_of = |task: &Task| {
+        let mut examples = plugins
+            .iter()
+            .filter(|plugin| plugin.mounts().contains(&Mount::default())).flat_map(|plugin| &plugin.manifest().examples);
+        examples.find(|example| example.task.unwrap_or_default() == *task)
+    };
+    if let Some(example) = tasks.iter().find_map(example_of) {
         let key = match needs_key {
             true => r#" -H "Authorization: Bearer $SCONCE_API_KEY""#,
             false => "",
@@ -70,6 +77,7 @@ mod tests {
         let example = Example {
             path: "/a;b\n".to_owned(),
             body: Some(serde_json::json!({ "q": "it's $HOME" })),
+            task: None,
         };
         assert_eq!(
             curl_line("0.0.0.0:80".parse().unwrap(), &example),

@@ -25,7 +25,7 @@ use limit_args::LimitArgs;
 /// The flags of `sconce serve`. Each is also a key of the config file.
 #[derive(clap::Args)]
 pub struct ServeArgs {
-    /// A Hugging Face id, a folder, a .gguf file or script:FILE. The first is the default model
+    /// A Hugging Face id, a folder, a .gguf or .onnx file, or script:FILE. The first is the default
     #[arg(value_name = "MODEL")]
     models: Vec<String>,
 
