@@ -148,6 +148,17 @@ def test_cancelling_keeps_what_ran_and_names_what_did_not(client):
     assert [row["custom_id"] for row in done + failed] == list(map(str, range(1500)))
 
 
+def test_a_batch_that_fills_the_storage_says_so_and_goes_on_when_there_is_room(serve):
+    client = connect(serve("--job-storage", "16KB", "--max-jobs", "1", script=SCRIPT), "a")
+    content = "\n".join(line(str(number)) for number in range(12))
+    first, second = ended(client, submit(client, content)), submit(client, content)
+    while not (second := client.batches.retrieve(second.id)).errors:
+        assert second.status == "in_progress"
+    assert second.errors.data[0].code == "job_storage_full"
+    client.files.delete(first.output_file_id)
+    assert len(answers(client, second)) == 12 and not client.batches.retrieve(second.id).errors
+
+
 def test_files_are_kept_listed_and_deleted(client):
     content = bytes(range(256)) * 9000
     large = client.files.create(file=('a "b".bin', content), purpose="batch")

@@ -155,18 +155,18 @@ fn a_full_queue_refuses_its_own_tenant_and_holds_up_no_other() {
 
 #[test]
 fn jobs_count_against_their_tenant_and_wait_while_it_has_no_tokens() {
-    let server = setup(&["--max-jobs", "1"]).start();
+    let server = setup(&[]).start();
     let key = server.tenant("a", json!({ "monthly_tokens": 50 }));
     submit(
         &server,
         &key,
         json!({ "id": "long", "prompt": "forever", "max_tokens": 100 }),
     );
-    let tokens = r#"sconce_tenant_tokens_total{tenant="a",model="script",kind="output"}"#;
-    wait_for("the budget to be spent", || {
-        (server.metric(tokens) > 40.0).then_some(())
-    });
-    wait_for("the job to be put back", || server.logs("job").pop());
+    let line = wait_for("the job to be put back", || server.logs("job").pop());
+    assert_eq!(line["status"], 429);
+    assert_eq!(server.chat_as(&key, &ask("Hi", json!({}))).status, 429);
+    // The tenant can still ask after it.
+    reaches(&server, &key, "long", json!("queued"));
     server.admin(
         "PATCH",
         "/admin/tenants/a",
@@ -174,6 +174,41 @@ fn jobs_count_against_their_tenant_and_wait_while_it_has_no_tokens() {
     );
     let job = reaches(&server, &key, "long", json!({ "done": "la".repeat(100) }));
     assert_eq!(job["attempts"], 1);
+}
+
+#[test]
+fn jobs_leave_half_of_a_minute_s_tokens_to_requests() {
+    let server = setup(&[]).start();
+    let key = server.tenant("a", json!({ "tokens_per_minute": 600 }));
+    for id in 0..30 {
+        submit(
+            &server,
+            &key,
+            json!({ "id": id.to_string(), "prompt": "x".repeat(100) }),
+        );
+    }
+    reaches(&server, &key, "2", done());
+    assert_eq!(server.chat_as(&key, &ask("Hi", json!({}))).status, 200);
+    assert_eq!(look(&server, &key, "29")["state"], "queued");
+}
+
+#[test]
+fn last_attempts_run_one_at_a_time() {
+    let mut server = setup(&["--job-attempts", "2"]).start();
+    for (id, max_tokens) in [("a", 100_000), ("b", 100_000), ("c", 1)] {
+        submit(
+            &server,
+            "",
+            json!({ "id": id, "prompt": "forever", "max_tokens": max_tokens }),
+        );
+    }
+    reaches(&server, "", "c", json!({ "done": "la" }));
+    server.restart();
+    submit(&server, "", json!({ "id": "d", "prompt": "Hi" }));
+    reaches(&server, "", "d", done());
+    server.restart();
+    reaches(&server, "", "a", json!({ "failed": "job_crashed" }));
+    assert_eq!(reaches(&server, "", "b", json!("running"))["attempts"], 2);
 }
 
 #[test]
@@ -192,19 +227,18 @@ fn a_request_gets_a_place_that_jobs_hold() {
 
 #[test]
 fn jobs_wait_while_their_plugin_cannot_run_them() {
-    let mut server = setup(&["--max-jobs", "1"]).start();
-    submit(
-        &server,
-        "",
-        json!({ "id": "a", "prompt": "forever", "max_tokens": 200 }),
-    );
-    submit(&server, "", json!({ "id": "b", "prompt": "Hi" }));
+    let mut server = setup(&["--mount", "prompt-queue=/q"]).start();
+    submit(&server, "", json!({ "id": "a", "prompt": "forever" }));
     assert!(server.cli(&["plugin", "revoke", "later", "jobs"]).ok);
-    let refused = server.post("/reach/submit", &json!({ "id": "c" }));
+    let refused = server.post("/reach/submit", &json!({ "id": "b" }));
     refused.error("faulty", 403, "capability_denied");
     server.restart();
+    // By the end of a later job, the runner has passed this one over.
+    server.post("/q/prompt", &json!({ "prompt": "Hi" }));
+    wait_for("another plugin's job", || server.logs("job").pop());
+    server.wait_for_load(0, 0);
     assert!(server.cli(&["plugin", "grant", "later", "jobs"]).ok);
-    reaches(&server, "", "b", done());
+    reaches(&server, "", "a", json!("running"));
 }
 
 #[test]

@@ -57,25 +57,27 @@ pub(crate) struct Status {
     pub stats: Mutex<Stats>,
     pub step_began: Mutex<Option<Instant>>,
     /// By owner, for those that have any.
-    live_requests: Mutex<HashMap<String, usize>>,
+    live_requests: Mutex<HashMap<(String, bool), usize>>,
 }
 
 /// A request's place among those that an engine holds, given back when it is dropped.
 pub(crate) struct Ticket {
     status: Arc<Status>,
-    owner: String,
+    /// With whether it is in the background, so that such work never fills its owner's queue.
+    owner: (String, bool),
 }
 
 impl Ticket {
     /// `None` if the owner has `most` already.
-    fn take(status: &Arc<Status>, owner: &str, most: usize) -> Option<Self> {
+    fn take(status: &Arc<Status>, owner: &Owner, most: usize) -> Option<Self> {
+        let owner = (owner.name.clone(), owner.background);
         let mut live = status.live_requests.lock();
-        let held = live.entry(owner.to_owned()).or_default();
+        let held = live.entry(owner.clone()).or_default();
         (*held < most).then(|| {
             *held += 1;
             Self {
                 status: Arc::clone(status),
-                owner: owner.to_owned(),
+                owner,
             }
         })
     }
@@ -219,7 +221,7 @@ impl Engine {
     fn ticket_for(&self, owner: &Owner) -> Result<Ticket, Error> {
         let limit = self.config.max_queued;
         let most = self.config.max_running.saturating_add(limit);
-        Ticket::take(&self.status, &owner.name, most).ok_or(Error::QueueFull { limit })
+        Ticket::take(&self.status, owner, most).ok_or(Error::QueueFull { limit })
     }
 
     /// What is open to one owner.

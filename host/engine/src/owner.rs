@@ -52,6 +52,14 @@ pub(crate) struct Holding {
     pub youngest: usize,
 }
 
+impl Holding {
+    /// Whether one more of the owner's sequences would take it past its own limit of pages.
+    pub fn leaves_no_room_for(self, next: &Sequence) -> bool {
+        let needed = self.pages + self.places + next.missing_pages();
+        self.places > 0 && next.owner.kv_bytes.is_some() && needed >= next.max_pages
+    }
+}
+
 pub(crate) fn holdings(running: &[Sequence]) -> HashMap<&str, Holding> {
     let mut holdings = HashMap::<_, Holding>::new();
     for (index, sequence) in running.iter().enumerate() {

@@ -31,6 +31,8 @@ pub(crate) struct Sequence {
     pub max_pages: usize,
     /// How often a later sequence took pages that this one was waiting for.
     pub overtaken: usize,
+    /// How often it gave up its place as the last of the background work.
+    pub yielded: usize,
     /// The prompt and the reply so far. During a step, `drafted` guesses follow them.
     pub tokens: Vec<u32>,
     pub drafted: usize,
@@ -95,6 +97,7 @@ impl Sequence {
             owner: request.owner,
             max_pages: capacity.pages,
             overtaken: 0,
+            yielded: 0,
             published: 0,
             guesses: Guesses::default(),
             logprobs: request.logprobs,

@@ -14,11 +14,15 @@ pub async fn run_job(
     plugin: &Arc<Plugin>,
     id: &str,
     input: &[u8],
+    attempts: i64,
 ) -> Result<Vec<u8>, Error> {
     let began = Instant::now();
     let outcome = scope.attend(plugin, |warden| async move {
         let mut instance = Instance::<worker::Guest>::start_under(warden.clone()).await?;
-        let call = instance.functions.call_run(&mut instance.store, id, input);
+        let extra = serde_json::json!({ "attempts": attempts }).to_string();
+        let call = instance
+            .functions
+            .call_run(&mut instance.store, id, input, &extra);
         let result = warden.run_fallible(call).await?;
         if result.len() > MAX_JOB_BYTES {
             let cause = format!("it returned a result of over {MAX_JOB_BYTES} bytes");

@@ -21,6 +21,7 @@ CREATE TABLE jobs (
     attempts BIGINT NOT NULL,
     -- What it counts for in its queue's total.
     bytes BIGINT NOT NULL,
+    input_bytes BIGINT NOT NULL,
     keep_millis BIGINT NOT NULL,
     ended_at_millis BIGINT,
     -- When a queued job is given up, or one that has ended is forgotten.

@@ -117,7 +117,7 @@ impl<T: Api> handler::Guest for Export<T> {
 }
 
 impl<T: Worker> worker::Guest for Export<T> {
-    fn run(id: String, input: Vec<u8>) -> Result<Vec<u8>> {
+    fn run(id: String, input: Vec<u8>, _extra: String) -> Result<Vec<u8>> {
         log_panics();
         T::run(&id, input)
     }

@@ -14,7 +14,7 @@ use crate::{
 
 /// How often a sequence that waits for pages is overtaken before the rest wait behind it; and how
 /// many such sequences one step looks past.
-const PATIENCE: usize = 8;
+pub(super) const PATIENCE: usize = 8;
 
 /// What keeps a sequence waiting.
 #[derive(PartialEq)]
@@ -90,10 +90,7 @@ impl Scheduler {
 
     fn try_to_admit(&mut self, owner: &Owner, holding: Holding) -> Option<Lack> {
         let head = self.waiting.head_mut(&owner.name)?;
-        if holding.places > 0
-            && holding.pages + holding.places + head.missing_pages() >= head.max_pages
-            && owner.kv_bytes.is_some()
-        {
+        if holding.leaves_no_room_for(head) {
             return Some(Lack::Allowance);
         }
         if self.running.len() >= self.max_running {

@@ -1,16 +1,15 @@
 //! Sequences that nobody waits for. They share the engine like any others while it has no other
 //! work. Otherwise only the oldest goes on, so that they neither slow the rest nor starve.
 
-use super::Scheduler;
-use crate::sequence::Sequence;
+use super::{Scheduler, admission::PATIENCE};
+use crate::{owner::holdings, sequence::Sequence};
 
 impl Scheduler {
-    /// Admits the others first, in the place of resting ones if need be.
+    /// Admits the others first, in the place of these if need be.
     pub(super) fn admit_with_background(&mut self) {
         self.admit();
-        while let Some(index) = self.last_spare()
-            && self.waiting.any(is_awaited)
-        {
+        while let Some(index) = self.in_the_way() {
+            self.running[index].yielded += usize::from(self.last_spare().is_none());
             self.preempt(index);
             self.admit();
         }
@@ -20,6 +19,23 @@ impl Scheduler {
                 .for_each(|next| self.waiting.push_back(next));
             self.admit();
         }
+    }
+
+    /// The youngest that runs and keeps another waiting. The last one gives way only so often.
+    fn in_the_way(&self) -> Option<usize> {
+        if self.waiting.is_empty() || self.running.iter().all(is_awaited) {
+            return None;
+        }
+        let (holdings, is_last) = (holdings(&self.running), self.last_spare().is_none());
+        let would_help = |running: &Sequence, waiting: &Sequence| {
+            let holding = holdings.get(&*waiting.owner.name);
+            running.owner.name == waiting.owner.name
+                || !holding.is_some_and(|holding| holding.leaves_no_room_for(waiting))
+        };
+        self.running.iter().rposition(|running| {
+            let may_yield = !is_awaited(running) && (!is_last || running.yielded < PATIENCE);
+            may_yield && (self.waiting).any(|each| is_awaited(each) && would_help(running, each))
+        })
     }
 
     /// The youngest that runs, unless it is the only one.

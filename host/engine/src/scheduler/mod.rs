@@ -4,7 +4,10 @@ mod admission;
 mod background;
 mod queues;
 
-use std::{collections::{HashSet, VecDeque}, time::Duration};
+use std::{
+    collections::{HashSet, VecDeque},
+    time::Duration,
+};
 
 use self::queues::Queues;
 use crate::{EngineConfig, Stats, pages::Pages, sequence::Sequence};

@@ -193,3 +193,25 @@ fn background_work_yields_to_a_request_and_never_starves() {
         assert!(batches.recv().unwrap().len() > 2, "they are again");
     }
 }
+
+#[test]
+fn the_last_background_sequence_gives_way_but_only_so_often() {
+    let (engine, batches) = Toy::stepped(EngineConfig {
+        max_running: 1,
+        max_queued: 1,
+        ..plain()
+    });
+    let later = Owner {
+        background: true,
+        ..owner("a", 1)
+    };
+    // They would fill their owner's queue, if they counted in it.
+    let _jobs = [(); 2].map(|()| submit(&engine, &later, 5, 4000));
+    let served = (0..12).take_while(|_| {
+        step(&batches, 3);
+        let mut request = [submit(&engine, &owner("a", 1), 5, 2)];
+        step(&batches, 6);
+        tokens(&mut request) == 2
+    });
+    assert_eq!(served.count(), 8);
+}

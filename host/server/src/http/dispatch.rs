@@ -5,7 +5,7 @@ use std::sync::Arc;
 use axum::body::Body;
 use axum::extract::{Request, State};
 use axum::http::request::Parts;
-use axum::http::{HeaderValue, Method, header};
+use axum::http::{HeaderValue, header};
 use axum::response::{IntoResponse, Response};
 use bytes::Bytes;
 use http_body_util::BodyExt;
@@ -107,12 +107,8 @@ impl<'a> Call<'a> {
 
     /// Holds the request against its tenant's limits, and only then reads its body.
     async fn admit(&self, body: Unread) -> Result<(Place, Bytes), Error> {
-        let tenant = self.visit.tenant();
-        // A tenant with no tokens left may still list models. Each generation is checked anyway.
-        if self.parts.method == Method::POST {
-            tenant.check_tokens(0, None)?;
-        }
-        let place = tenant.begin_request()?;
+        // One with no tokens left may still collect and cancel. Each generation is checked anyway.
+        let place = self.visit.tenant().begin_request()?;
         let (bodies, limit) = (&self.app.access.bodies, self.app.limits.body_bytes);
         let body = bodies
             .read(body, Some(self.visit.identity()), limit)

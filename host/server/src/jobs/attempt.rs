@@ -24,19 +24,15 @@ pub struct Attempt {
 }
 
 impl Attempt {
-    /// An error is how long to leave the queue: its plugin does not serve now, or its tenant has no
-    /// tokens left. Its jobs wait, as either may change.
-    pub fn prepare(app: &App, tenant: &Arc<Tenant>, space: &ValueSpace) -> Result<Self, Duration> {
-        tenant
-            .check_tokens(0, None)
-            .map_err(|error| rest_for(&error).unwrap_or(LONG_REST))?;
+    /// `None` if the queue's plugin does not serve now. Its jobs wait, as that may change.
+    pub fn prepare(app: &App, tenant: &Arc<Tenant>, space: &ValueSpace) -> Option<Self> {
         let view = app.live.view(tenant);
         let (name, is_own) = space.plugin();
-        let plugin = view.plugins.worker(name, is_own).ok_or(SHORT_REST)?.clone();
+        let plugin = view.plugins.worker(name, is_own)?.clone();
         let (visit, id) = (Visit::for_job(&app.access, tenant), RequestId::new());
         let (sandbox, plugins) = (app.sandbox.clone(), view.plugins);
         let scope = Scope::new(sandbox, plugins, view.models, visit, &id.0, view.watcher);
-        Ok(Self { scope, plugin })
+        Some(Self { scope, plugin })
     }
 
     /// Runs a job and stores how that ended. Returns how long its queue should rest.
@@ -47,7 +43,7 @@ impl Attempt {
         job: Claimed,
         stopping: &CancellationToken,
     ) -> Option<Duration> {
-        let running = run_job(&self.scope, &self.plugin, &job.id, &job.input);
+        let running = run_job(&self.scope, &self.plugin, &job.id, &job.input, job.attempts);
         let outcome = stopping.run_until_cancelled(running).await;
         drop(self);
         let rest = outcome
@@ -59,7 +55,7 @@ impl Attempt {
             Some(Err(_)) if rest.is_some() => Ending::Postpone,
             Some(Err(error)) if may_retry && is_crash(&error) => Ending::Retry,
             Some(Err(error)) => Ending::Failed(encode(&error)),
-            None => Ending::Postpone,
+            None => Ending::Interrupt,
         };
         // Nothing else would ever end the job, so this outlasts a full disk.
         while let Err(cause) = queues.store.end_job(space, &job, &ending).await {

@@ -99,6 +99,7 @@ impl JobStore for Queues {
                 let those = all.iter().filter(|count| states.contains(&count.state));
                 those.map(|count| count.jobs as u32).sum()
             };
+            let bytes = self.store.job_bytes(&stored(space)).await?;
             let done = all.iter().find(|count| count.state == Kept::Done);
             let last_ended = all.iter().filter_map(|count| count.ended_at_millis).max();
             Ok(JobCounts {
@@ -109,6 +110,7 @@ impl JobStore for Queues {
                 extra: json!({
                     "cancelled": sum(&[Kept::Cancelled]),
                     "expired": sum(&[Kept::Expired]),
+                    "full": bytes > self.limits.job_storage.as_u64(),
                     "result_bytes": done.map_or(0, |done| done.data_bytes),
                     "ended_at_ms": last_ended,
                 })

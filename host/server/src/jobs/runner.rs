@@ -1,6 +1,6 @@
 //! Decides whose job starts next. With no jobs it never wakes.
 
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -29,6 +29,11 @@ struct Dispatcher {
     lines: HashMap<ValueSpace, Line>,
     tasks: JoinSet<Option<Duration>>,
     running: HashMap<Id, ValueSpace>,
+    /// The one job that may be on its last attempt. If a job kills the server each time, those that
+    /// ran beside it are not given up with it.
+    last_attempt: Option<Id>,
+    /// The queues that may have another such job.
+    passed_over: HashSet<ValueSpace>,
 }
 
 struct Line {
@@ -56,6 +61,8 @@ impl Runner {
             lines: HashMap::new(),
             tasks: JoinSet::new(),
             running: HashMap::new(),
+            last_attempt: None,
+            passed_over: HashSet::new(),
         };
         let task = tokio::spawn(dispatcher.run());
         Ok(Self { task, stopping })
@@ -104,7 +111,7 @@ impl Dispatcher {
             self.line(space);
         }
         while let Some(space) = self.next_in_line() {
-            self.start(space).await?;
+            self.serve(space).await?;
         }
         Ok(expiry.map(|millis| Instant::now() + Duration::from_millis(millis)))
     }
@@ -121,9 +128,7 @@ impl Dispatcher {
         let (most, now) = (self.queues.limits.max_jobs, Instant::now());
         let ready = self.lines.iter().filter(|(_, line)| line.turn <= now);
         let ranked = ready.filter_map(|(space, line)| {
-            let running = self.running.values();
-            let own = running.filter(|other| other.tenant_id() == space.tenant_id());
-            let own = own.count();
+            let own = self.running_for(space);
             // Otherwise one tenant's long jobs would hold up everyone else's.
             let most = if own == 0 {
                 most.saturating_mul(2)
@@ -137,23 +142,20 @@ impl Dispatcher {
         Some(space.clone())
     }
 
-    async fn start(&mut self, space: ValueSpace) -> sconce_store::Result<()> {
-        let (queues, stopping) = (self.queues.clone(), self.stopping.clone());
-        let prepared = Attempt::prepare(&self.app, &self.lines[&space].tenant, &space);
-        let rest = prepared.as_ref().err().copied().unwrap_or_default();
-        let has_more = match prepared {
-            Err(_) => queues.store.has_queued_jobs(&space).await?,
-            Ok(attempt) => {
-                let most_bytes = queues.limits.job_storage.as_u64();
-                let job = queues.store.claim_job(&space, most_bytes).await?;
-                let started = job.map(|job| {
-                    let own = space.clone();
-                    let run = async move { attempt.run(&queues, &own, job, &stopping).await };
-                    self.running
-                        .insert(self.tasks.spawn(run).id(), space.clone());
-                });
-                started.is_some()
-            }
+    /// How many jobs of a queue's tenant are running.
+    fn running_for(&self, space: &ValueSpace) -> usize {
+        let is_theirs = |other: &&ValueSpace| other.tenant_id() == space.tenant_id();
+        self.running.values().filter(is_theirs).count()
+    }
+
+    /// Starts a queue's next job, or has the queue rest, or forgets it until it is stirred.
+    async fn serve(&mut self, space: ValueSpace) -> sconce_store::Result<()> {
+        let tenant = Some(&self.lines[&space].tenant);
+        let tenant = tenant.filter(|tenant| tenant.has_room_for_job(self.running_for(&space)));
+        let attempt = tenant.and_then(|tenant| Attempt::prepare(&self.app, tenant, &space));
+        let (has_more, rest) = match attempt {
+            Some(attempt) => (self.start(attempt, &space).await?, Duration::ZERO),
+            None => (self.queues.store.has_queued_jobs(&space).await?, SHORT_REST),
         };
         match self.lines.get_mut(&space).filter(|_| has_more) {
             Some(line) => line.turn = Instant::now() + rest,
@@ -162,7 +164,32 @@ impl Dispatcher {
         Ok(())
     }
 
+    /// False if the queue has no job that may start.
+    async fn start(&mut self, attempt: Attempt, space: &ValueSpace) -> sconce_store::Result<bool> {
+        let (queues, stopping) = (self.queues.clone(), self.stopping.clone());
+        let last = i64::from(queues.limits.job_attempts).max(2);
+        let most_attempts = self.last_attempt.map_or(i64::MAX, |_| last - 1);
+        let most_bytes = queues.limits.job_storage.as_u64();
+        let claim = queues.store.claim_job(space, most_bytes, most_attempts);
+        let Some(job) = claim.await? else {
+            self.passed_over
+                .extend(self.last_attempt.map(|_| space.clone()));
+            return Ok(false);
+        };
+        let (own, is_last) = (space.clone(), job.attempts >= last);
+        let run = async move { attempt.run(&queues, &own, job, &stopping).await };
+        let id = self.tasks.spawn(run).id();
+        self.running.insert(id, space.clone());
+        self.last_attempt = self.last_attempt.or(is_last.then_some(id));
+        Ok(true)
+    }
+
     fn ended(&mut self, id: Id, rest: Option<Duration>) {
+        if self.last_attempt.take_if(|last| *last == id).is_some() {
+            self.passed_over
+                .drain()
+                .for_each(|space| self.queues.stir(space));
+        }
         let line = self.running.remove(&id).and_then(|space| self.line(space));
         if let Some((line, rest)) = line.zip(rest) {
             line.turn = Instant::now() + rest;

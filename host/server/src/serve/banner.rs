@@ -27,7 +27,8 @@ pub fn print(address: SocketAddr, live: &Live, needs_key: bool) {
     let example_of = |task: &Task| {
         let mut examples = plugins
             .iter()
-            .filter(|plugin| plugin.mounts().contains(&Mount::default())).flat_map(|plugin| &plugin.manifest().examples);
+            .filter(|plugin| plugin.mounts().contains(&Mount::default()))
+            .flat_map(|plugin| &plugin.manifest().examples);
         examples.find(|example| example.task.unwrap_or_default() == *task)
     };
     if let Some(example) = tasks.iter().find_map(example_of) {

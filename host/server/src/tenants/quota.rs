@@ -10,6 +10,9 @@ use serde_json::json;
 
 use super::{Bucket, TenantSettings};
 
+/// A guess at what a job uses.
+const JOB_TOKENS: u64 = 1000;
+
 /// One tenant's standing.
 #[derive(Default)]
 pub struct Quota {
@@ -73,6 +76,14 @@ impl Quota {
             "the tenant has reached its limit of {limit} tokens a minute; try again in {wait} s"
         );
         Err(refusal(RATE_LIMITED, "tokens_per_minute", message, wait))
+    }
+
+    /// Whether a job may start beside `running` others. Jobs leave half of a minute's tokens to
+    /// requests, and each is taken to need some that it has not used yet.
+    pub fn has_room_for_job(&mut self, settings: &TenantSettings, running: usize) -> bool {
+        let limit = settings.tokens_per_minute;
+        let kept = limit.unwrap_or(0) / 2 + running as u64 * JOB_TOKENS;
+        self.tokens.wait(kept, limit, Instant::now()).is_none()
     }
 
     /// Counts work that was done. It fails, having counted it, if the budget did not cover it.

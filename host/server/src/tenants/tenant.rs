@@ -91,6 +91,16 @@ impl Tenant {
             .check_tokens(&settings, pending, taken, today())
     }
 
+    /// Whether its limits on tokens let a job start beside `running` others.
+    pub fn has_room_for_job(&self, running: usize) -> bool {
+        let has_tokens = self.check_tokens(0, None).is_ok();
+        has_tokens
+            && self
+                .quota
+                .lock()
+                .has_room_for_job(&self.settings(), running)
+    }
+
     pub(super) fn replace_settings(&self, settings: TenantSettings) {
         *self.settings.write() = Arc::new(settings);
     }

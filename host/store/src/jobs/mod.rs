@@ -270,12 +270,12 @@ impl Store {
     pub async fn count_jobs(&self, space: &ValueSpace, prefix: &str) -> Result<Vec<JobCount>> {
         // Grouping by an expression keeps the planner to the names' index.
         let query = sqlx::query_as(concat!(
-            "SELECT state || '', COUNT(*), CAST(SUM(LENGTH(data)) AS BIGINT), MAX(ended_at_millis)
+            "SELECT state || '', COUNT(*), CAST(SUM(bytes - LENGTH(name) - $5) AS BIGINT), MAX(ended_at_millis)
              FROM jobs WHERE ",
             in_range!(),
             " GROUP BY state || ''"
         ));
-        let query = ranged!(query, space, prefix, None);
+        let query = ranged!(query, space, prefix, None).bind(ROW_BYTES);
         let count = |(state, jobs, data_bytes, ended_at_millis): (String, _, _, _)| {
             Ok(JobCount {
                 state: JobState::parse(&state)?,
@@ -291,15 +291,16 @@ impl Store {
     /// Ends the queued jobs whose ids begin with `prefix`.
     pub async fn cancel_jobs(&self, space: &ValueSpace, prefix: &str) -> Result<()> {
         let mut db = self.writes.begin().await?;
-        let query = sqlx::query(concat!(
-            "UPDATE jobs SET state = 'cancelled', data = substr(data, 1, 0),
+        let query = sqlx::query_scalar(concat!(
+            "UPDATE jobs SET state = 'cancelled', data = substr(data, 1, 0), bytes = bytes - input_bytes,
                  ended_at_millis = $5, expires_at_millis = $5 + keep_millis
              WHERE state = 'queued' AND ",
-            in_range!()
+            in_range!(),
+            " RETURNING input_bytes"
         ));
         let query = ranged!(query, space, prefix, None).bind(now_millis());
-        let cancelled = query.execute(&mut *db).await?.rows_affected();
-        adjust(&mut db, space, -(cancelled as i64), 0).await?;
+        let cancelled = query.fetch_all(&mut *db).await?;
+        give_up(&mut db, space, &cancelled).await?;
         Ok(db.commit().await?)
     }
 
@@ -323,14 +324,14 @@ impl Store {
 /// The parameters are the tenant, the plugin, `keep_millis` and the deadline, then four a job.
 fn insertion(rows: usize) -> AssertSqlSafe<String> {
     let mut sql = "INSERT INTO jobs (tenant_id, plugin, keep_millis, expires_at_millis, state,
-                       attempts, name, number, bytes, data) VALUES "
+                       attempts, name, number, bytes, data, input_bytes) VALUES "
         .to_owned();
     for row in 0..rows {
         let [name, number, bytes, data] = [5, 6, 7, 8].map(|first| first + 4 * row);
         let comma = if row == 0 { "" } else { "," };
         let _ = write!(
             sql,
-            "{comma}($1, $2, $3, $4, 'queued', 0, ${name}, ${number}, ${bytes}, ${data})"
+            "{comma}($1, $2, $3, $4, 'queued', 0, ${name}, ${number}, ${bytes}, ${data}, LENGTH(${data}))"
         );
     }
     AssertSqlSafe(sql + " ON CONFLICT (tenant_id, plugin, name) DO NOTHING RETURNING bytes")
@@ -338,6 +339,12 @@ fn insertion(rows: usize) -> AssertSqlSafe<String> {
 
 fn size(id: &str, data: &[u8]) -> i64 {
     ROW_BYTES + (id.len() + data.len()) as i64
+}
+
+/// Counts jobs as ended with no result, by the sizes of their inputs.
+async fn give_up(db: &mut AnyConnection, space: &ValueSpace, inputs: &[i64]) -> Result<()> {
+    let (jobs, bytes) = (inputs.len() as i64, inputs.iter().sum::<i64>());
+    adjust(db, space, -jobs, -bytes).await.map(drop)
 }
 
 /// Adds to a queue's totals, and returns them.

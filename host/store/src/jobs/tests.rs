@@ -23,7 +23,7 @@ fn jobs(ids: &[&str]) -> Submission {
 }
 
 async fn claim(store: &Store, space: &ValueSpace) -> Option<Claimed> {
-    store.claim_job(space, 10_000).await.unwrap()
+    store.claim_job(space, 10_000, 9).await.unwrap()
 }
 
 /// Also checks that the queue's totals are those of its jobs.
@@ -34,6 +34,14 @@ async fn states(store: &Store, space: &ValueSpace) -> Vec<JobState> {
     ]
     .map(|sql| sqlx::query_as::<_, (i64, i64)>(sql).fetch_one(&store.reads));
     assert_eq!(kept.await.unwrap(), counted.await.unwrap());
+    let wrong = "SELECT 1 FROM jobs WHERE bytes <> 256 + LENGTH(name) + LENGTH(data)";
+    assert!(
+        sqlx::query(wrong)
+            .fetch_all(&store.reads)
+            .await
+            .unwrap()
+            .is_empty()
+    );
     let jobs = store.jobs(space, "", None, 100, None).await.unwrap();
     jobs.iter().map(|job| job.state).collect()
 }
@@ -153,4 +161,32 @@ async fn waiting_jobs_expire_and_are_then_forgotten_but_a_running_one_is_not() {
         assert_eq!(states(&store, &space).await, left);
     }
     assert_eq!(store.next_job_expiry().await.unwrap(), None);
+}
+
+#[tokio::test]
+async fn a_job_that_started_in_time_does_not_expire_for_being_interrupted() {
+    use JobState::*;
+    let (store, space, _folder) = queue().await;
+    let brief = Submission {
+        wait_millis: 0,
+        max_unfinished: 4,
+        ..jobs(&["a", "b", "c", "d"])
+    };
+    store.submit_jobs(&space, brief).await.unwrap();
+    let mut claimed = Vec::new();
+    while let Some(job) = claim(&store, &space).await {
+        claimed.push(job);
+    }
+    for (job, ending) in claimed
+        .iter()
+        .zip([Ending::Retry, Ending::Interrupt, Ending::Postpone])
+    {
+        store.end_job(&space, job, &ending).await.unwrap();
+    }
+    store.recover_jobs(9).await.unwrap();
+    store.sweep_jobs().await.unwrap();
+    assert_eq!(
+        states(&store, &space).await,
+        [Queued, Queued, Expired, Queued]
+    );
 }

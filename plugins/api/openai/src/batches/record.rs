@@ -110,10 +110,23 @@ impl Record {
         let is_unborn = counts.done + counts.failed == 0 && age < SUBMIT_SECONDS;
         if counts.queued + counts.running > 0 || is_unborn {
             set_counts(&mut self.value, &counts);
+            if counts.queued > 0 && counts.detail("full") == true {
+                self.report_full_storage();
+            }
         } else {
             self.end(&counts)?;
         }
         Ok(self)
+    }
+
+    /// For as long as it lasts, so it is not stored.
+    fn report_full_storage(&mut self) {
+        let message = "the batch waits, since this tenant's results fill the server's --job-storage; \
+                       delete the result files of earlier batches, or cancel this one to get its own";
+        let errors = &mut self.value["batch"]["errors"];
+        let mut data = errors["data"].as_array().cloned().unwrap_or_default();
+        data.insert(0, json!({ "code": "job_storage_full", "message": message }));
+        *errors = json!({ "object": "list", "data": data });
     }
 
     fn end(&mut self, counts: &Counts) -> Result<()> {
