@@ -17,6 +17,9 @@ from typing import Any
 # Turns a hang into a failure.
 PATIENCE_SECONDS = 180
 
+# These are about the limits of a process, and say nothing of the kernels.
+MACHINE_WARNINGS = "too few file descriptors|cannot reserve the instance pool"
+
 
 class Failure(Exception):
     """The binary did not do what it was asked."""
@@ -87,7 +90,8 @@ class Sconce:
 
 def refuse_warnings(log: str) -> None:
     """A fallback gives right answers, and would pass for the kernels that are under test."""
-    if warnings := [line for line in log.splitlines() if "WARN" in line]:
+    warnings = [line for line in log.splitlines() if "WARN" in line]
+    if warnings := [line for line in warnings if not re.search(MACHINE_WARNINGS, line)]:
         raise Failure("\n".join(warnings))
 
 

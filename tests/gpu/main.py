@@ -75,7 +75,15 @@ def sanitize(sconce: Sconce, folder: Path, tool: str) -> tuple[bool | None, str]
         return None, "skipped, as it is not installed"
     workloads = "prefill_512,decode_1,decode_16" if tool == "memcheck" else "decode_1"
     under = [program, "--tool", tool, "--error-exitcode", "1", "--print-limit", "5"]
-    sconce.bench(folder, "--workloads", workloads, "--runs", 1, under=under)
+    if tool == "racecheck":
+        # Ours that use shared memory. Racing cuBLAS's would take minutes.
+        under += ["--kernel-name", "regex=^(.*_norm|decode_|prefill_|draw_tokens)"]
+    try:
+        sconce.bench(folder, "--workloads", workloads, "--runs", 1, under=under)
+    except Failure as failure:
+        if "Device not supported" not in str(failure):
+            raise
+        return None, "skipped, as it does not support this machine"
     return True, "clean"
 
 

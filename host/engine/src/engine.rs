@@ -8,7 +8,7 @@ use std::{
         mpsc,
     },
     thread::{self, JoinHandle},
-    time::Instant,
+    time::{Duration, Instant},
 };
 
 use parking_lot::Mutex;
@@ -103,7 +103,7 @@ pub struct Engine {
     commands: mpsc::Sender<Command>,
     status: Arc<Status>,
     next_id: AtomicU64,
-    thread: JoinHandle<()>,
+    thread: Arc<JoinHandle<()>>,
 }
 
 impl Engine {
@@ -177,6 +177,7 @@ impl Engine {
             status,
             next_id: AtomicU64::new(0),
             thread: thread
+                .map(Arc::new)
                 .map_err(|error| Error::Config(format!("cannot start a thread: {error}")))?,
         })
     }
@@ -304,5 +305,24 @@ impl Engine {
 impl Drop for Engine {
     fn drop(&mut self) {
         let _ = self.commands.send(Command::Stop);
+        STOPPING.lock().push(Arc::clone(&self.thread));
+    }
+}
+
+/// The threads of the engines that were dropped.
+static STOPPING: Mutex<Vec<Arc<JoinHandle<()>>>> = Mutex::new(Vec::new());
+
+/// Waits until the engines that were dropped have freed their models, or for half a minute if one is
+/// stuck. Until then their memory reads as taken, and a GPU's libraries are not safe to exit under.
+pub fn wait_for_dropped_engines() {
+    let began = Instant::now();
+    while began.elapsed() < Duration::from_secs(30) {
+        let mut stopping = STOPPING.lock();
+        stopping.retain(|thread| !thread.is_finished());
+        if stopping.is_empty() {
+            return;
+        }
+        drop(stopping);
+        thread::sleep(Duration::from_millis(5));
     }
 }

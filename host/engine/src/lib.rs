@@ -23,7 +23,7 @@ mod worker;
 
 pub use config::{EngineConfig, free_memory};
 pub use encoding::{Encoded, Encoding};
-pub use engine::{Engine, Stats};
+pub use engine::{Engine, Stats, wait_for_dropped_engines};
 pub use error::Error;
 pub use generation::{Event, Finish, Generation, MAX_TOP_LOGPROBS, Request, Score};
 pub use grammar::{Constraint, Grammar, MaskJob, Vocabulary};

@@ -7,6 +7,7 @@ use candle_core::{DType, Device, Error, Result};
 use crate::{
     Check, DeviceChoice, Format, Heads, Level,
     cpu::{Cpu, Isa},
+    device::{Lease, has_bf16},
     gpu::{Buffers, attention::MAX_HEAD_DIM, check},
 };
 
@@ -23,6 +24,8 @@ pub struct Backend {
     mode: Mode,
     buffers: Arc<Buffers>,
     checks: Arc<[Check]>,
+    /// Last, so that the buffers are freed before another model has the device.
+    _lease: Arc<Lease>,
 }
 
 /// How much of the GPU's way of running a model is in use.
@@ -45,7 +48,8 @@ impl Backend {
     /// On CUDA this runs the [checks](Self::checks). On the CPU, asking for the portable level also
     /// pads decode steps as on CUDA, so that any machine can test that.
     pub fn new(choice: DeviceChoice, level: Option<Level>, threads: Option<usize>) -> Result<Self> {
-        let device = choice.open()?;
+        let lease = choice.lease()?;
+        let device = lease.device.clone();
         let mode = match choice {
             DeviceChoice::Cuda(_) => Mode::Graphs,
             DeviceChoice::Cpu if level == Some(Level::Portable) => Mode::Padded,
@@ -78,6 +82,7 @@ impl Backend {
             tuned: tuned.transpose()?.map(Arc::new),
             mode,
             checks: Arc::default(),
+            _lease: Arc::new(lease),
         };
         Ok(match mode {
             Mode::Graphs => backend.limited_by(check::all(&backend)),
@@ -189,6 +194,7 @@ impl Backend {
             _ if self.tuned.is_some() => format,
             _ if on_cpu && lacks_neon_dot() => Format::F32,
             Format::F16 | Format::BF16 if on_cpu => Format::F32,
+            Format::BF16 if !has_bf16(&self.device) => Format::F32,
             Format::Q4_1 | Format::Q5_0 | Format::Q5_1 if on_cpu => Format::Q8_0,
             _ if format.is_quantized() && format.in_candle().is_none() => Format::Q8_0,
             _ => format,

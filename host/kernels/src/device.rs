@@ -8,6 +8,7 @@ mod metal;
 use std::{fmt, str::FromStr};
 
 use candle_core::{Device, Error, Result};
+use parking_lot::Mutex;
 
 /// A device, as an operator names it.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
@@ -30,6 +31,36 @@ pub struct Gpu {
     pub total_bytes: usize,
     /// What this process could take now.
     pub free_bytes: usize,
+}
+
+/// CUDA devices that nothing uses now. Destroying one waits for the whole GPU, which spoils another
+/// model's recording of a graph, and candle would keep its scratch memory for ever anyway.
+static IDLE: Mutex<Vec<(DeviceChoice, Device)>> = Mutex::new(Vec::new());
+
+/// An open device, which is used again once this is dropped.
+pub(crate) struct Lease {
+    choice: DeviceChoice,
+    pub device: Device,
+}
+
+impl Drop for Lease {
+    fn drop(&mut self) {
+        if self.device.is_cuda() {
+            IDLE.lock().push((self.choice, self.device.clone()));
+        }
+    }
+}
+
+/// Whether candle has kernels for `bf16` there, which on CUDA takes compute capability 8.0.
+pub(crate) fn has_bf16(device: &Device) -> bool {
+    match device {
+        #[cfg(feature = "cuda")]
+        Device::Cuda(device) => {
+            let capability = device.cuda_stream().context().compute_capability();
+            capability.is_ok_and(|(major, _)| major >= 8)
+        }
+        _ => true,
+    }
 }
 
 impl DeviceChoice {
@@ -60,7 +91,15 @@ impl DeviceChoice {
         !matches!(self, Self::Cuda(_))
     }
 
-    pub(crate) fn open(self) -> Result<Device> {
+    pub(crate) fn lease(self) -> Result<Lease> {
+        let idle = IDLE.lock().extract_if(.., |idle| idle.0 == self).next();
+        Ok(Lease {
+            choice: self,
+            device: idle.map_or_else(|| self.open(), |(_, device)| Ok(device))?,
+        })
+    }
+
+    fn open(self) -> Result<Device> {
         match self {
             Self::Cpu => Ok(Device::Cpu),
             #[cfg(feature = "cuda")]

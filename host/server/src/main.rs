@@ -79,7 +79,9 @@ fn main() -> ExitCode {
         Some(sconce_sandbox::GRAMMAR_COMMAND) => return sconce_sandbox::run_grammar_trial(),
         _ => {}
     }
-    match run() {
+    let outcome = run();
+    sconce_engine::wait_for_dropped_engines();
+    match outcome {
         Ok(()) => ExitCode::SUCCESS,
         Err(error) => {
             // Returning the error would print it with a backtrace.

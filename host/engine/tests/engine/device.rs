@@ -7,7 +7,7 @@ use std::sync::{
 
 use candle_core::Tensor;
 use sconce_engine::Stage;
-use sconce_kernels::Backend;
+use sconce_kernels::{Backend, draw::MAX_VOCAB};
 use sconce_models::{Chunk, Model};
 
 use crate::{
@@ -158,4 +158,51 @@ fn a_step_that_finds_no_memory_fails_its_requests_and_the_engine_goes_on() {
     let (again, cached) = read(engine.submit(request.clone()).unwrap());
     let expected = reply(&echoing().start(plain()), &request);
     assert_eq!((again.tokens, cached), (expected.tokens, 0));
+}
+
+/// A model on a device, whose rows are too long for the sampling kernel. Its last token is certain.
+struct TooWide(Backend);
+
+impl Model for TooWide {
+    fn vocab_size(&self) -> usize {
+        MAX_VOCAB + 1
+    }
+
+    fn context_length(&self) -> usize {
+        32
+    }
+
+    fn page_bytes(&self) -> usize {
+        1
+    }
+
+    fn reserve_pages(&mut self, _: usize) -> Result<(), sconce_models::Error> {
+        Ok(())
+    }
+
+    fn forward(&mut self, _: &[Chunk<'_>]) -> Result<Vec<f32>, sconce_models::Error> {
+        Ok([vec![-100.0; MAX_VOCAB], vec![100.0]].concat())
+    }
+
+    fn backend(&self) -> Option<&Backend> {
+        Some(&self.0)
+    }
+}
+
+#[test]
+fn the_host_samples_for_a_device_that_fails_its_check() {
+    let engine = Engine::start(Box::new(TooWide(Backend::shim().unwrap())), plain()).unwrap();
+    let found = reply(&engine, &seeded([1, 2], 1, 0));
+    assert_eq!(found.ending, Ok((Finish::Length, 1)));
+    assert_eq!(found.tokens, [MAX_VOCAB as u32]);
+}
+
+#[test]
+fn a_dropped_engine_s_model_is_gone_once_it_is_waited_for() {
+    let held = Arc::default();
+    for _ in 0..20 {
+        drop(Engine::start(resident(&held), plain()).unwrap());
+        sconce_engine::wait_for_dropped_engines();
+        assert_eq!(Arc::strong_count(&held), 1);
+    }
 }

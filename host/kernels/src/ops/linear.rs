@@ -208,6 +208,11 @@ fn to_candle(matrix: &RawMatrix, backend: &Backend) -> Result<QMatMul> {
         (Format::F32, _) => Tensor::from_vec(matrix.to_f32(), shape, device).map(QMatMul::Tensor),
         (Format::F16, _) => dense(DType::F16).map(QMatMul::Tensor),
         (Format::BF16, _) => dense(DType::BF16).map(QMatMul::Tensor),
+        // candle's kernels read rows in pairs, and would read past the end of an odd vocabulary.
+        _ if device.is_cuda() && shape.0 % 2 == 1 => {
+            let weights = Tensor::from_vec(matrix.to_f32(), shape, &Device::Cpu)?;
+            (weights.to_dtype(DType::F16)?.to_device(device)).map(QMatMul::Tensor)
+        }
         (_, Some(dtype)) if format == matrix.format() => {
             let storage = QStorage::from_data(Cow::Borrowed(matrix.bytes()), device, dtype)?;
             Ok(QMatMul::QTensor(Arc::new(QTensor::new(storage, shape)?)))

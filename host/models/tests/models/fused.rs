@@ -1,9 +1,12 @@
 //! Runs the decoder as a GPU does: the fused kernels through the shim, padding, and graphs.
 
+use std::{fs, path::Path};
+
+use candle_core::{DType, Device, safetensors};
 use sconce_kernels::{Backend, DeviceChoice, Format, Level};
 use sconce_models::{Chunk, LoadOptions};
 
-use crate::support::{fixture, largest_difference};
+use crate::support::{SHARDS, fixture, largest_difference};
 
 /// For each step, the new tokens of each of three sequences, and how many of them need logits.
 const STEPS: [[(usize, usize); 3]; 11] = [
@@ -21,12 +24,15 @@ const STEPS: [[(usize, usize); 3]; 11] = [
 ];
 
 fn logits(backend: Backend, quantize: Option<Format>) -> Vec<f32> {
+    logits_of(&fixture("tiny-llama"), backend, quantize)
+}
+
+fn logits_of(path: &Path, backend: Backend, quantize: Option<Format>) -> Vec<f32> {
     let options = LoadOptions {
         backend,
         quantize,
         max_bytes: None,
     };
-    let path = fixture("tiny-llama");
     let mut model = sconce_models::load(path.to_str().unwrap(), &options)
         .unwrap()
         .model;
@@ -71,18 +77,46 @@ fn padding_changes_no_logits() {
 }
 
 #[test]
-fn the_fused_decoder_agrees_with_the_portable_one() {
-    let portable = |format| logits(cpu(Some(Level::Portable)), format);
-    let fused = |format| logits(Backend::shim().unwrap(), format);
-    let exact = portable(None);
-    let difference = largest_difference(&fused(None), &exact);
-    assert!(difference < 0.1, "off by {difference}");
+fn with_f32_weights_the_fused_decoder_is_off_only_by_attention_s_rounding() {
+    let folder = tempfile::tempdir().unwrap();
+    for file in fs::read_dir(fixture("tiny-llama")).unwrap().flatten() {
+        if !file.path().to_string_lossy().ends_with(".gguf") {
+            fs::copy(file.path(), folder.path().join(file.file_name())).unwrap();
+        }
+    }
+    for shard in SHARDS.map(|name| folder.path().join(name)) {
+        let mut tensors = safetensors::load(&shard, &Device::Cpu).unwrap();
+        for tensor in tensors.values_mut() {
+            *tensor = tensor.to_dtype(DType::F32).unwrap();
+        }
+        safetensors::save(&tensors, &shard).unwrap();
+    }
+    let fused = logits_of(folder.path(), Backend::shim().unwrap(), None);
+    let difference = largest_difference(&fused, &logits(cpu(Some(Level::Portable)), None));
+    eprintln!("f32: {difference}");
+    assert!(difference < 0.01, "off by {difference}");
+}
 
-    // Quantized products round their inputs to 8 bits, and the least change in an input can tip
-    // that rounding. So the two agree only to within what quantizing itself costs.
-    let quantized = portable(Some(Format::Q8_0));
-    let cost = largest_difference(&quantized, &exact);
-    let difference = largest_difference(&fused(Some(Format::Q8_0)), &quantized);
-    eprintln!("q8_0 moves logits by {cost}, and the fused form by {difference} more");
-    assert!(difference < cost, "off by {difference}, beyond {cost}");
+#[test]
+fn with_bf16_weights_it_also_rounds_the_inputs_of_products() {
+    let fused = logits(Backend::shim().unwrap(), None);
+    let difference = largest_difference(&fused, &logits(cpu(Some(Level::Portable)), None));
+    assert!(difference < 0.1, "off by {difference}");
+}
+
+/// Quantized products round their inputs to 8 bits, and attention's rounding is enough to tip that.
+/// So the two forms stray in different ways, but must stray equally far.
+#[test]
+fn quantizing_costs_the_fused_decoder_no_more_than_the_portable_one() {
+    let exact = logits(cpu(Some(Level::Portable)), None);
+    let [portable, fused] = [cpu(Some(Level::Portable)), Backend::shim().unwrap()]
+        .map(|backend| logits(backend, Some(Format::Q8_0)));
+    let error = |found: &[f32]| -> f32 {
+        let squares = found.iter().zip(&exact).map(|(a, b)| (a - b).powi(2));
+        squares.sum::<f32>().sqrt()
+    };
+    let ratio = error(&fused) / error(&portable);
+    eprintln!("q8: {ratio}");
+    assert!(ratio < 1.05, "{ratio} times as far");
+    assert!(largest_difference(&fused, &portable) < largest_difference(&portable, &exact));
 }

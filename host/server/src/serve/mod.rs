@@ -103,6 +103,8 @@ async fn serve(args: ServeArgs, tables: Tables) -> Result<()> {
     let outcome = http::serve(doors, app.clone(), signals).await;
     jobs.stop().await;
     app.access.close().await;
+    // Otherwise their engines would still be freeing a GPU while the process exits.
+    std::mem::forget(app.live.models());
     outcome
 }
 

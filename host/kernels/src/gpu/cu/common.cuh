@@ -41,6 +41,7 @@ DEVICE u16 to_bf16(float value) {
 //   a: (g, k), (g + 8, k), (g, k + 8), (g + 8, k + 8)
 //   b: (k, g), (k + 8, g)
 //   c: (g, k), (g + 8, k)
+// CUTLASS gives the same layouts in its traits for SM80_16x8x16_F32F16F16F32_TN.
 DEVICE void mma(float (&c)[4], const u32 (&a)[4], u32 b0, u32 b1) {
     asm volatile(
         "mma.sync.aligned.m16n8k16.row.col.f32.f16.f16.f32 "

@@ -90,7 +90,10 @@ impl Loader {
         let (sender, loaded) = oneshot::channel();
         std::thread::Builder::new()
             .name("model-loader".to_owned())
-            .spawn(move || drop(sender.send(args.start(&source, &devices, &room))))?;
+            .spawn(move || {
+                sconce_engine::wait_for_dropped_engines();
+                drop(sender.send(args.start(&source, &devices, &room)));
+            })?;
         let loaded = loaded.await.map_err(|_| anyhow!("the load crashed"))?;
         let mut running = loaded.map_err(|error| self.explain(error, used))?;
         if let Some(name) = &spec.name {
