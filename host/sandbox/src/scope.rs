@@ -8,6 +8,7 @@ use parking_lot::Mutex;
 use sconce_engine::Owner;
 
 use crate::account::Reservation;
+use crate::images::Attachments;
 use crate::instance::Warden;
 use crate::{Account, Error, Guard, Models, Plugin, PluginSet, Sandbox, Tenancy, Usage, Watcher};
 
@@ -28,6 +29,7 @@ pub struct Scope {
     pub(crate) fault_lines: Allowance,
     pub(crate) formatted_bytes: Allowance,
     pub(crate) work: Mutex<Work>,
+    pub(crate) attachments: Attachments,
 }
 
 /// What the request's generations have done.
@@ -58,6 +60,7 @@ impl Scope {
             owner: tenant.owner(),
             request_id: request_id.to_owned(),
             work: Mutex::default(),
+            attachments: Attachments::default(),
             sandbox,
             plugins,
             models,

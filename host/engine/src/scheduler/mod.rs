@@ -76,6 +76,7 @@ impl Scheduler {
         for (index, sequence) in self.running.iter_mut().enumerate() {
             sequence.scheduled = 0;
             sequence.collect_masks(Duration::ZERO);
+            sequence.tiles.are_due = false;
             if index >= first_resting && sequence.owner.background {
                 continue;
             }
@@ -92,6 +93,13 @@ impl Scheduler {
                     {
                         continue;
                     }
+                }
+                // It claims no page meanwhile, so that text which others share does not wait too.
+                if sequence.tiles.unread(sequence.computed).next().is_some() {
+                    sequence.tiles.are_due = true;
+                    continue;
+                }
+                if self.prefix_cache {
                     keys_in_hand.extend(sequence.current_key());
                 }
                 prompts.push(sequence);

@@ -56,6 +56,7 @@ fn logits_of(path: &Path, backend: Backend, quantize: Option<Format>) -> Vec<f32
                 prompt_len: tokens.len(),
                 pages: &pages[i],
                 outputs,
+                embeddings: &[],
             });
         }
         all.extend(model.forward(&batch).unwrap());

@@ -49,6 +49,7 @@ fn chunk<'a>(tokens: &'a [u32], start: usize, page: &'a [u32], outputs: usize) -
         prompt_len: tokens.len(),
         pages: page,
         outputs,
+        embeddings: &[],
     }
 }
 

@@ -2,7 +2,7 @@
 
 use std::collections::HashSet;
 
-use sconce_sdk::{Conversation, Fields, Message, Object, Result, Value, json};
+use sconce_sdk::{Conversation, Fields, Message, Object, Result, Value, agents, json};
 
 use crate::options::Options;
 
@@ -28,7 +28,7 @@ pub fn conversation(
         variables.extend(given.except(&[]));
     }
     Ok(Conversation {
-        messages,
+        messages: agents::steady(messages),
         tools: tools
             .into_iter()
             .map(|tool| Value::Object(tool).to_string())

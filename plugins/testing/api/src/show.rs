@@ -20,6 +20,7 @@ pub fn show(what: &str, request: &Request, body: &Value) -> Result<Value> {
         "models" => Ok(inference::models().into()),
         "embeddings" => embeddings(body),
         "ranks" => ranks(body),
+        "images" => images(body),
         _ => Err(Error::invalid("nothing to show by that name")),
     }
 }
@@ -65,6 +66,7 @@ fn events(body: &Value) -> Result<Value> {
             Event::Delta(Delta::Marker(marker)) => json!({ "marker": marker.text }),
             Event::Score(score) => json!({ "score": [score.position, score.token, score.logprob] }),
             Event::Finished(end) => json!({ "finished": [end.reason, end.output_tokens] }),
+            Event::Other(_) => return Ok(()),
             other => json!({ "other": format!("{other:?}") }),
         });
         Ok(())
@@ -102,4 +104,34 @@ fn ranks(body: &Value) -> Result<Value> {
 
 fn items(list: &Value) -> impl Iterator<Item = &Value> {
     list.as_array().into_iter().flatten()
+}
+
+/// Counts a prompt's tokens, and continues it unless `count_only` is set. Each of its `parts` is
+/// markup, `{"url": URL}`, `{"bytes": [...]}` or `{"media": NUMBER}`.
+fn images(body: &Value) -> Result<Value> {
+    let mut prompt = Vec::new();
+    for part in body["parts"].as_array().into_iter().flatten() {
+        let bytes = part["bytes"].as_array().into_iter().flatten();
+        let bytes = bytes.flat_map(Value::as_u64).map(|byte| byte as u8);
+        prompt.push(
+            match (part.as_str(), part["url"].as_str(), part["media"].as_u64()) {
+                (Some(markup), ..) => Segment::Markup(markup.to_owned()),
+                (_, Some(url), _) => Segment::Media(inference::attach_url(url)?),
+                (.., Some(media)) => Segment::Media(media as u32),
+                _ => Segment::Media(inference::attach(&bytes.collect::<Vec<_>>())?),
+            },
+        );
+    }
+    let model = inference::open(None)?;
+    let mut shown = json!({ "counted": model.tokenize(&prompt)?.len() });
+    if body["count_only"] != true {
+        inference::complete(&model, &prompt, "")?.for_each(|event| {
+            if let Event::Finished(end) = event {
+                shown["prompt"] = end.prompt_tokens.into();
+                shown["cached"] = end.cached_tokens.into();
+            }
+            Ok(())
+        })?;
+    }
+    Ok(shown)
 }
