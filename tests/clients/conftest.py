@@ -11,6 +11,8 @@ import pytest
 from servers import serving
 
 MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
+EMBEDDER = "sentence-transformers/all-MiniLM-L6-v2"
+RANKER = "cross-encoder/ms-marco-MiniLM-L6-v2"
 
 # A real model cannot be made to fail part-way.
 BREAKS_MID_REPLY = {
@@ -57,7 +59,7 @@ def model():
 @pytest.fixture(scope="session")
 def real_server(serve):
     """The one server with real weights. It needs no key, and also has `breaks`."""
-    return serve(MODEL, breaks=BREAKS_MID_REPLY)
+    return serve(MODEL, EMBEDDER, RANKER, breaks=BREAKS_MID_REPLY)
 
 
 @pytest.fixture(scope="session")

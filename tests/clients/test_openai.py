@@ -93,7 +93,8 @@ def test_logprobs(client, request_for):
 
 
 def test_models(client, model):
-    assert [entry.id for entry in client.models.list()] == [model, "breaks"]
+    first, _embedder, _ranker, last = client.models.list()
+    assert (first.id, first.max_model_len, last.id) == (model, 8192, "breaks")
     assert client.models.retrieve(model).id == model
     with pytest.raises(openai.NotFoundError):
         client.models.retrieve("absent")

@@ -1,6 +1,8 @@
 """Embeddings, and reranking beside them."""
 
+import json
 import math
+from pathlib import Path
 
 import openai
 import pytest
@@ -19,6 +21,28 @@ def vectors(client, input, model="embedder", **fields):
     reply = client.embeddings.create(model=model, input=input, **fields)
     assert [entry.index for entry in reply.data] == list(range(len(reply.data)))
     return [entry.embedding for entry in reply.data]
+
+
+def reference(name):
+    """What sentence-transformers computes."""
+    return json.loads((Path(__file__).parents[1] / "fixtures" / name).read_text(encoding="utf-8"))
+
+
+def test_a_real_model_embeds_as_in_sentence_transformers(real_server):
+    cases = reference("all-minilm.json")
+    for form in ["text", "ids"]:
+        ours = vectors(connect(real_server), [case[form] for case in cases], model="")
+        for vector, case in zip(ours, cases, strict=True):
+            assert vector == pytest.approx(case["output"], abs=1e-3)
+
+
+def test_a_real_model_ranks_as_in_sentence_transformers(real_server):
+    cases = reference("ms-marco-minilm.json")
+    body = {"query": cases[0]["query"], "documents": [case["text"] for case in cases]}
+    results = post(connect(real_server), "/v1/rerank", **body, use_activation=False)["results"]
+    expected = sorted((case["output"][0] for case in cases), reverse=True)
+    assert [cases[result["index"]]["output"][0] for result in results] == expected
+    assert [result["relevance_score"] for result in results] == pytest.approx(expected, abs=0.01)
 
 
 def test_the_four_forms_of_input(scripted):

@@ -2,6 +2,7 @@
 
 import json
 import secrets
+import subprocess
 import time
 from itertools import pairwise
 from typing import Literal
@@ -223,8 +224,27 @@ def test_tenants_cannot_reach_each_others_responses(shared_server):
     assert owner.retrieve(response.id) == response
 
 
-def test_storage_is_bounded_and_expires(serve):
-    server = serve("--plugin-storage=4MiB", agent=SCRIPTS["agent"])
+@pytest.fixture
+def server(serve):
+    """One with little storage, that is quick to keep a stream alive."""
+    settings = "--plugin-storage=4MiB", "--plugin-config=openai.keep_alive_ms=10"
+    return serve(*settings, agent=SCRIPTS["agent"], slow=SCRIPTS["agent"] | {"step_ms": 100})
+
+
+@pytest.mark.filterwarnings("ignore:deprecated")
+def test_a_slow_stream_is_kept_alive(server):
+    client, request = connect(server), {"model": "slow", "stream": True}
+    for endpoint, fields in [
+        (client.responses, {"input": "Hi"}),
+        (client.completions, {"prompt": "Hi"}),
+    ]:
+        with endpoint.with_streaming_response.create(**request, **fields) as raw:
+            assert ": keep-alive" in raw.iter_lines()
+    *_, last = client.responses.create(**request, input="Hi")
+    assert last.response.output_text == "Hello there, world"
+
+
+def test_storage_is_bounded_and_expires(server):
     responses = connect(server).responses
 
     def create(size):
@@ -246,6 +266,16 @@ def test_storage_is_bounded_and_expires(serve):
         responses.retrieve(brief.id)
     server.run("plugin", "configure", "openai", "store_seconds=0")
     assert create(1).store is False
+
+
+def test_storage_is_a_grant_like_any_other(server):
+    server.run("plugin", "disable", "openai")
+    server.run("plugin", "revoke", "openai", "key-value")
+    with pytest.raises(subprocess.CalledProcessError):
+        server.run("plugin", "enable", "openai")
+    server.run("plugin", "grant", "openai", "key-value")
+    server.run("plugin", "enable", "openai")
+    assert connect(server).responses.create(input="Hi").status == "completed"
 
 
 @pytest.mark.parametrize(

@@ -66,7 +66,7 @@ def test_two_calls_stream_apart(scripted):
 
 def test_a_call_that_is_cut_off_ends_with_length_and_is_valid_history(scripted):
     request = ask("How warm?", tools=TOOLS)
-    (choice,) = scripted.chat.completions.create(**request, max_tokens=58).choices
+    (choice,) = scripted.chat.completions.create(**request, max_tokens=59).choices
     assert choice.finish_reason == "length"
     assert choice.message.tool_calls[0].function.arguments.endswith('"O')
     request["messages"] += [choice.message, {"role": "user", "content": "17 degrees"}]

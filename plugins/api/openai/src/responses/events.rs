@@ -23,6 +23,15 @@ impl Events {
         for key in ["id", "object", "created_at", "model"] {
             failed[key] = head[key].clone();
         }
+        for key in [
+            "incomplete_details",
+            "instructions",
+            "metadata",
+            "temperature",
+            "top_p",
+        ] {
+            failed[key] = Value::Null;
+        }
         Self {
             next_number: Cell::new(0),
             unsent: RefCell::default(),

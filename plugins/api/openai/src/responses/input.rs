@@ -117,6 +117,7 @@ fn complete_part(mut part: Value, is_output: bool) -> Value {
     } else if part["type"] != "refusal" && is_output {
         part["type"] = "output_text".into();
         or_insert(&mut part, "annotations", json!([]));
+        or_insert(&mut part, "logprobs", json!([]));
     } else if part["type"] != "refusal" {
         part["type"] = "input_text".into();
     }

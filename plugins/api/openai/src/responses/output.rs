@@ -1,5 +1,6 @@
 //! A reply as output items. A stream's events are made on the way to them, so the two agree.
 
+use std::fmt::Display;
 use std::mem::take;
 
 use sconce_sdk::inference::Event;
@@ -158,14 +159,11 @@ impl<'a> Output<'a> {
         let mut written = item.to_string();
         if let Some(part) = part(block) {
             let scored = match block.kind {
-                Kind::Text => wire::with(&part, "logprobs", &scores),
+                Kind::Text => filled(&part, "logprobs", &scores),
                 _ => part.to_string(),
             };
             self.emit("content_part.done", index, "part", &scored, None);
-            if let Some(item) = item.as_object_mut() {
-                item.shift_remove("content");
-            }
-            written = wire::with(&item, "content", format_args!("[{scored}]"));
+            written = filled(&item, "content", format_args!("[{scored}]"));
             item["content"] = json!([part]);
         }
         self.emit_item("done", index, &written);
@@ -242,8 +240,17 @@ impl<'a> Output<'a> {
 /// The one part of an item's `content`. A call has none.
 fn part(block: &Block) -> Option<Value> {
     match block.kind {
-        Kind::Text => Some(json!({"type": "output_text", "text": block.text, "annotations": []})),
+        Kind::Text => Some(
+            json!({"type": "output_text", "text": block.text, "annotations": [], "logprobs": []}),
+        ),
         Kind::Reasoning => Some(json!({"type": "reasoning_text", "text": block.text})),
         Kind::Call { .. } => None,
     }
+}
+
+/// An object with JSON text in place of one of its values.
+fn filled(object: &Value, key: &str, value: impl Display) -> String {
+    let mut rest = object.as_object().cloned().unwrap_or_default();
+    rest.shift_remove(key);
+    wire::with(Value::Object(rest), key, value)
 }

@@ -106,13 +106,13 @@ fn head(body: &Fields, key: &str, created: u64, model: &str) -> Result<Value> {
     let mut head = json!({
         "id": format!("resp_{key}"), "object": "response", "created_at": created, "model": model,
         "status": "in_progress", "completed_at": null, "error": null, "incomplete_details": null,
-        "usage": null, "background": false,
+        "background": false,
     });
     let defaults = json!({
         "instructions": null, "max_output_tokens": null, "metadata": {}, "parallel_tool_calls": true,
         "previous_response_id": null, "reasoning": null, "store": true, "temperature": null,
         "text": {"format": {"type": "text"}}, "tool_choice": "auto", "tools": [], "top_logprobs": 0,
-        "top_p": null, "truncation": "disabled", "user": null,
+        "top_p": null, "truncation": "disabled",
     });
     for (key, default) in defaults.as_object().into_iter().flatten() {
         head[key] = body.get(key).unwrap_or(default).clone();

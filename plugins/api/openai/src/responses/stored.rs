@@ -22,7 +22,7 @@ pub fn retrieve(id: &str, query: &Object) -> Result<String> {
 /// `DELETE /v1/responses/{id}`.
 pub fn delete(id: &str) -> Result<String> {
     match store::delete(id)? {
-        true => Ok(json!({"id": id, "object": "response.deleted", "deleted": true}).to_string()),
+        true => Ok(json!({"id": id, "object": "response", "deleted": true}).to_string()),
         false => Err(not_found()),
     }
 }
