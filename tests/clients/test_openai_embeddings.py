@@ -31,7 +31,9 @@ def reference(name):
 def test_a_real_model_embeds_as_in_sentence_transformers(real_server):
     cases = reference("all-minilm.json")
     for form in ["text", "ids"]:
-        ours = vectors(connect(real_server), [case[form] for case in cases], model="")
+        # One text is too long, and sentence-transformers cuts it unasked.
+        inputs, extra = [case[form] for case in cases], {"truncate": True}
+        ours = vectors(connect(real_server), inputs, model="", extra_body=extra)
         for vector, case in zip(ours, cases, strict=True):
             assert vector == pytest.approx(case["output"], abs=1e-3)
 
