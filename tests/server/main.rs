@@ -16,6 +16,7 @@ mod encoders;
 mod generation_faults;
 mod guards;
 mod http;
+mod images;
 mod live;
 mod load;
 mod logs;

@@ -19,6 +19,7 @@ mod scheduler;
 mod sequence;
 mod speculation;
 mod text;
+mod tiles;
 mod worker;
 
 pub use config::{EngineConfig, free_memory};

@@ -19,6 +19,7 @@ use crate::gguf::Gguf;
 use crate::info::ChatSettings;
 use crate::onnx::{self, OnnxFiles};
 use crate::source::{self, Source};
+use crate::vision::{self, TowerFiles};
 use crate::{Error, Model, ModelInfo, Task, Tokenizer, files, fit, script};
 
 /// What a model's own files may leave unsaid.
@@ -76,7 +77,12 @@ pub struct ModelFiles {
 
 enum Contents {
     Script(PathBuf),
-    Decoder(DecoderConfig, Checkpoint, TokenizerSource),
+    Decoder(
+        DecoderConfig,
+        Checkpoint,
+        TokenizerSource,
+        Option<Box<TowerFiles>>,
+    ),
     Bert(Box<BertFiles>),
     Onnx(OnnxFiles, TokenizerSource),
 }
@@ -94,9 +100,9 @@ impl Contents {
                 &folder, &fields, named,
             )?)));
         }
-        let (config, checkpoint) = Checkpoint::from_folder(&folder)?;
+        let (config, checkpoint, tower) = vision::open_folder(&folder, &fields)?;
         let tokenizer = TokenizerSource::Folder(folder).unless(named)?;
-        Ok(Self::Decoder(config, checkpoint, tokenizer))
+        Ok(Self::Decoder(config, checkpoint, tokenizer, tower))
     }
 }
 
@@ -133,7 +139,7 @@ impl ModelFiles {
                 } = Gguf::open(&path)?;
                 let (config, checkpoint) = Checkpoint::from_gguf(&path, &metadata, tensors)?;
                 let tokenizer = TokenizerSource::Gguf(path, Box::new(metadata));
-                Contents::Decoder(config, checkpoint, tokenizer.unless(named)?)
+                Contents::Decoder(config, checkpoint, tokenizer.unless(named)?, None)
             }
         };
         Ok(Self { name, contents })
@@ -147,8 +153,8 @@ impl ModelFiles {
     /// What a load with these options would take. A scripted model and an ONNX graph use no GPU,
     /// and have none.
     pub fn footprint(&self, options: &LoadOptions) -> Option<Footprint> {
-        let (config, checkpoint) = match &self.contents {
-            Contents::Decoder(config, checkpoint, _) => (config, checkpoint),
+        let (config, checkpoint, tower) = match &self.contents {
+            Contents::Decoder(config, checkpoint, _, tower) => (config, checkpoint, tower),
             Contents::Bert(files) => return Some(files.footprint(options)),
             Contents::Script(_) | Contents::Onnx(..) => return None,
         };
@@ -158,7 +164,7 @@ impl ModelFiles {
             dim: config.head_dim,
         };
         Some(Footprint {
-            weight_bytes: checkpoint.bytes_in_memory(options),
+            weight_bytes: weight_bytes(checkpoint, tower.as_deref(), options),
             page_bytes: KvCache::page_bytes(&options.backend, config.layers, heads),
             token_bytes: (3 * config.intermediate_size + 6 * config.hidden_size) * size_of::<f32>(),
             logits_bytes: 3 * config.vocab_size * size_of::<f32>(),
@@ -172,10 +178,17 @@ impl ModelFiles {
             Contents::Script(path) => script::load(self.name, &path),
             Contents::Bert(files) => files.load(self.name, options),
             Contents::Onnx(files, tokenizer) => files.load(self.name, tokenizer, options),
-            Contents::Decoder(config, checkpoint, tokenizer) => {
+            Contents::Decoder(config, checkpoint, tokenizer, tower) => {
                 let vocab_size = config.vocab_size;
                 let read_tokenizer = move || tokenizer.read(vocab_size);
-                assemble(self.name, config, &checkpoint, options, read_tokenizer)
+                assemble(
+                    self.name,
+                    config,
+                    &checkpoint,
+                    tower,
+                    options,
+                    read_tokenizer,
+                )
             }
         }
     }
@@ -186,7 +199,16 @@ pub(crate) fn check_config(fields: &Fields) -> Result<(), Problem> {
     if bert::is_bert(fields) {
         return BertConfig::from_json(fields).map(drop);
     }
-    DecoderConfig::from_json(fields).map(drop)
+    DecoderConfig::from_json(&vision::text_config(fields)?).map(drop)
+}
+
+fn weight_bytes(
+    checkpoint: &Checkpoint,
+    tower: Option<&TowerFiles>,
+    options: &LoadOptions,
+) -> usize {
+    let tower = tower.map_or(0, |tower| tower.bytes_in_memory(&options.backend));
+    checkpoint.bytes_in_memory(options) + tower
 }
 
 /// Reads the weights on this thread and the tokenizer on another, as both delay the start.
@@ -194,17 +216,19 @@ fn assemble(
     name: String,
     config: DecoderConfig,
     checkpoint: &Checkpoint,
+    tower: Option<Box<TowerFiles>>,
     options: &LoadOptions,
     read_tokenizer: impl FnOnce() -> Result<(Tokenizer, ChatSettings), Error> + Send,
 ) -> Result<LoadedModel, Error> {
-    let bytes_with = |options: &LoadOptions| checkpoint.bytes_in_memory(options);
+    let bytes_with = |options: &LoadOptions| weight_bytes(checkpoint, tower.as_deref(), options);
     let bytes = fit::check(&name, checkpoint.parameters(), options, bytes_with)?;
     let (decoder, tokenizer) = thread::scope(|scope| {
         let tokenizer = scope.spawn(read_tokenizer);
         (Decoder::load(config, checkpoint, options), tokenizer.join())
     });
     let (tokenizer, chat) = tokenizer.unwrap_or_else(|cause| panic::resume_unwind(cause))?;
-    let info = ModelInfo {
+    let decoder = decoder?;
+    let mut info = ModelInfo {
         name,
         architecture: checkpoint.architecture().to_owned(),
         format: checkpoint.main_format(options.quantize).name().to_owned(),
@@ -217,10 +241,14 @@ fn assemble(
         end_tokens: chat.end_tokens,
         chat_templates: chat.templates,
         generation_config: chat.generation_config,
+        images: None,
     };
+    if let Some(tower) = tower {
+        tower.load_into(&mut info, &options.backend, &tokenizer)?;
+    }
     Ok(LoadedModel {
         info,
         tokenizer: Arc::new(tokenizer),
-        model: Box::new(decoder?),
+        model: Box::new(decoder),
     })
 }

@@ -121,6 +121,7 @@ impl OnnxFiles {
             end_tokens: chat.end_tokens,
             chat_templates: chat.templates,
             generation_config: chat.generation_config,
+            images: None,
         };
         Ok(LoadedModel {
             info,

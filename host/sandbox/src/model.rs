@@ -10,6 +10,7 @@ use serde_json::{Value, json};
 use crate::account::{HeapSize, MemoryLease};
 use crate::bindings::types::Segment;
 use crate::grammar::Grammars;
+use crate::images::TileCache;
 use crate::{Account, Error};
 
 /// A longer text is tokenized on another thread, so that it does not hold up other streams.
@@ -29,6 +30,7 @@ pub struct ServedModel {
     pub(crate) tokenizer: Arc<Tokenizer>,
     pub(crate) engine: Engine,
     pub(crate) grammars: Grammars,
+    pub(crate) tiles: TileCache,
     description: Value,
 }
 
@@ -40,9 +42,12 @@ impl ServedModel {
             "architecture": info.architecture,
             "format": info.format,
             "parameters": info.parameters,
+            "size": info.bytes,
             "tasks": info.tasks,
             "embedding_length": info.embedding_length,
             "context_length": engine.context_length(),
+            "inputs": if info.images.is_some() { &["text", "image"][..] } else { &["text"] },
+            "image_placeholder": info.images.as_ref().map(|images| images.placeholder()),
             "vocab_size": tokenizer.vocab_size(),
             "loaded_at": SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default().as_secs(),
             "special_tokens": info.special_tokens,
@@ -56,8 +61,16 @@ impl ServedModel {
             tokenizer,
             engine,
             grammars: Grammars::default(),
+            tiles: TileCache::default(),
             description,
         }
+    }
+
+    /// Tells plugins where it runs.
+    #[must_use]
+    pub fn on_device(mut self, device: &str) -> Self {
+        self.description["device"] = device.into();
+        self
     }
 
     /// The name that requests use.
@@ -159,9 +172,14 @@ impl ServedModel {
     }
 }
 
-/// The refusal of a `media` number. The host hands out none.
-pub(crate) fn unknown_media(media: u32) -> Error {
-    Error::invalid(format!("this request has no file numbered {media}"))
+/// A segment as the tokenizer takes it, unless it is an image.
+pub(crate) fn borrowed(segment: &Segment) -> Option<sconce_models::Segment<'_>> {
+    match segment {
+        Segment::Markup(text) => Some(sconce_models::Segment::Markup(text)),
+        Segment::Text(text) => Some(sconce_models::Segment::Text(text)),
+        Segment::Tokens(ids) => Some(sconce_models::Segment::Tokens(ids)),
+        Segment::Media(_) => None,
+    }
 }
 
 /// The bytes of text and the ready-made tokens in a prompt.
@@ -176,13 +194,9 @@ fn measure(prompt: &[Segment]) -> (usize, usize) {
 }
 
 pub(crate) fn encode(tokenizer: &Tokenizer, prompt: &[Segment]) -> Result<Vec<u32>, Error> {
-    let segments = prompt.iter().map(|segment| match segment {
-        Segment::Markup(text) => Ok(sconce_models::Segment::Markup(text)),
-        Segment::Text(text) => Ok(sconce_models::Segment::Text(text)),
-        Segment::Tokens(ids) => Ok(sconce_models::Segment::Tokens(ids)),
-        Segment::Media(media) => Err(unknown_media(*media)),
-    });
-    let segments = segments.collect::<Result<Vec<_>, _>>()?;
+    let segments = prompt.iter().map(borrowed).collect::<Option<Vec<_>>>();
+    let segments =
+        segments.ok_or_else(|| Error::invalid("an image cannot be used here; send text"))?;
     tokenizer
         .encode(&segments)
         .map_err(|error| Error::invalid(error.to_string()))
