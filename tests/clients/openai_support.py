@@ -18,6 +18,9 @@ PNG = (
     "tgAAAABJRU5ErkJggg=="
 )
 
+# What an image adds to the prompt of `viewer`: its own four, and the line break that sets it apart.
+IMAGE_TOKENS = 5
+
 WEATHER = {
     "name": "weather",
     "description": "The weather in a city",

@@ -10,7 +10,7 @@ from typing import Literal
 import openai
 import pydantic
 import pytest
-from openai_support import PNG, SCRIPTS, WEATHER, connect
+from openai_support import IMAGE_TOKENS, PNG, SCRIPTS, WEATHER, connect
 
 TOOLS = [{"type": "function", **WEATHER}]
 
@@ -176,7 +176,8 @@ def test_an_image_is_kept_with_its_conversation(scripted):
         return scripted.create(model="viewer", input="More", previous_response_id=first.id)
 
     text, image = {"type": "input_text", "text": "Look"}, {"type": "input_image", "image_url": PNG}
-    assert second_turn(text, image).usage.input_tokens == second_turn(text).usage.input_tokens + 4
+    plain = second_turn(text).usage.input_tokens
+    assert second_turn(text, image).usage.input_tokens == plain + IMAGE_TOKENS
 
 
 def test_input_items_come_in_pages(scripted):

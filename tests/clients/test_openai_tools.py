@@ -7,7 +7,7 @@ from typing import Literal
 import openai
 import pydantic
 import pytest
-from openai_support import PNG, SCRIPTS, WEATHER, connect
+from openai_support import IMAGE_TOKENS, PNG, SCRIPTS, WEATHER, connect
 
 TOOLS = [{"type": "function", "function": WEATHER}]
 
@@ -127,7 +127,7 @@ def test_images(scripted):
         request = ask([{"type": "text", "text": "What is this?"}, *images], model)
         return scripted.chat.completions.create(**request).usage.prompt_tokens
 
-    assert tokens("viewer", PNG, PNG) == tokens("viewer") + 8
+    assert tokens("viewer", PNG, PNG) == tokens("viewer") + 2 * IMAGE_TOKENS
     with pytest.raises(openai.BadRequestError, match="image"):
         tokens("agent", PNG)
     with pytest.raises(openai.BadRequestError) as refused:
