@@ -173,7 +173,7 @@ impl Model {
 
 /// Serves every model, each with its own replies.
 fn serving(mut replies: impl FnMut(Model) -> Value) -> Setup {
-    let mut setup = Setup::hello();
+    let mut setup = Setup::hello().args(&["--kv-memory", "128MiB"]);
     for model in Model::all() {
         let file = format!("{}.json", model.name());
         let script = model.script(replies(model));

@@ -37,6 +37,22 @@ pub(crate) enum Input {
     Prompt(Vec<Segment>),
 }
 
+impl Input {
+    /// A reply is a text of its own, but a completion or a continued message goes on from its prompt.
+    fn begins_text(&self) -> bool {
+        let Self::Chat(chat) = self else {
+            return false;
+        };
+        let variables = serde_json::from_str::<Continuation>(&chat.variables);
+        !variables.is_ok_and(|variables| variables.continue_final_message)
+    }
+}
+
+#[derive(serde::Deserialize)]
+struct Continuation {
+    continue_final_message: bool,
+}
+
 /// Events that were ready together, which the tenant pays for until the API plugin reads them.
 /// `finished` or an error is the last.
 type Batch = Result<(Vec<Event>, MemoryLease), Error>;
@@ -112,5 +128,26 @@ impl Generation {
         }
         self.ended = matches!(events.last(), Some(Event::Finished(_)));
         Ok(events)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_continued_message_keeps_the_space_before_its_next_word() {
+        let begins_text = |variables: &str| {
+            let chat = Conversation {
+                messages: Vec::new(),
+                tools: Vec::new(),
+                variables: variables.to_owned(),
+            };
+            Input::Chat(chat).begins_text()
+        };
+        assert!(begins_text("") && begins_text(r#"{"continue_final_message": null}"#));
+        assert!(!begins_text(
+            r#"{"other": [], "continue_final_message": true}"#
+        ));
     }
 }

@@ -72,6 +72,7 @@ impl Pipeline {
         let chain = scope.plugins.chain(model.name(), &options.pick()?)?;
         let seal = Seal::of(&chain);
         options.check(&seal)?;
+        let begins_text = input.begins_text();
         let (segments, tools, formatters) = match input {
             Input::Chat(chat) => {
                 let segments = render(&scope, &model, &chain.templates, &chat).await?;
@@ -82,7 +83,6 @@ impl Pipeline {
                 (segments, Vec::new(), None)
             }
         };
-        let is_chat = formatters.is_some();
         model.check_could_fit(&segments)?;
         let (prompt, _) = model.tokenize(scope.account(), segments).await?;
         let kept_bytes = size_of_val(&prompt[..]) + tools.heap_size();
@@ -97,8 +97,7 @@ impl Pipeline {
             Some(constraint) => Some(grammar::compile(&scope, &model, constraint).await?),
             None => None,
         };
-        // A reply is a text of its own, but a completion goes on from its prompt.
-        let strips_leading_space = is_chat && model.tokenizer.strips_leading_space();
+        let strips_leading_space = begins_text && model.tokenizer.strips_leading_space();
         scope.account().throttle.pace_generation().await;
         let sequence = Sequence::submit(
             &scope,

@@ -36,7 +36,8 @@ pub fn beyond_properties(schema: &Value) -> Option<&str> {
     keywords(schema).find(|key| !PLAIN_OBJECT.contains(key))
 }
 
-/// The schema that a tool's arguments are held to. What fits it fits the tool's own.
+/// The schema that a tool's arguments are held to. What fits it fits the tool's own, but for
+/// patterns that no grammar can express: a strict tool keeps those, and is refused.
 pub fn enforced(tool: &Tool) -> Value {
     let mut schema = tool.schema.clone();
     // Left free to add keys, a small model may never stop.
@@ -52,7 +53,25 @@ pub fn enforced(tool: &Tool) -> Value {
     {
         schema["additionalProperties"] = false.into();
     }
+    if !tool.is_strict {
+        each_schema(&mut schema, &mut |schema| {
+            if schema
+                .get("pattern")
+                .and_then(Value::as_str)
+                .is_some_and(looks_around)
+            {
+                schema.shift_remove("pattern");
+            }
+        });
+    }
     schema
+}
+
+fn looks_around(pattern: &str) -> bool {
+    let signs = [
+        "(?=", "(?!", "(?<=", "(?<!", r"\b", r"\B", r"\1", r"\2", r"\k<",
+    ];
+    signs.iter().any(|sign| pattern.contains(sign))
 }
 
 /// Makes a schema's references hold once its root is at `place` in another. Returns whether it has

@@ -211,7 +211,8 @@ fn text_without_calls(rules: &mut Rules, tags: &Tags) -> String {
         forbid(format!(r"/\s*/ {}", literal(&open[..1])));
     }
     if tags.syntax == CallSyntax::Llama3 {
-        forbid(r#"/\s*\{\s*"(name|type)"/"#.to_owned());
+        // Text that began with the white space after thinking would be all that the lexer knew of.
+        forbid(r#"/\s|\{\s*"(name|type)"/"#.to_owned());
     }
     rules.terminal(&body)
 }
