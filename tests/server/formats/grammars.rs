@@ -193,10 +193,9 @@ fn an_agents_many_tools_fit_one_grammar() {
         .next()
         .unwrap()
         .ask(&server, "Go", json!({ "tools": many }));
-    assert_contains(
-        &refusal.openai_error(400, "invalid_request"),
-        "#/properties/",
-    );
+    let message = refusal.openai_error(400, "invalid_request");
+    assert_contains(&message, "#/properties/");
+    assert_contains(&message, "(in `plan_0`)");
 }
 
 #[test]

@@ -81,7 +81,14 @@ fn schema_parser(root: Value, vocabulary: &Vocabulary) -> Result<TokenParser, St
             }
             None => cause,
         };
-        format!("the schema cannot be used at `#{place}`: {cause}")
+        // A grammar may have many schemas.
+        let title = root["title"]
+            .as_str()
+            .map(|title| format!(" (in `{}`)", in_one_line(title)));
+        format!(
+            "the schema cannot be used at `#{place}`: {cause}{}",
+            title.unwrap_or_default()
+        )
     })
 }
 

@@ -18,6 +18,12 @@ pub fn conversation(
         variables.insert("reasoning_effort".into(), effort.clone());
         variables.insert("enable_thinking".into(), (effort != "none").into());
     }
+    if body
+        .get("tool_choice")
+        .is_some_and(|choice| choice == "none")
+    {
+        variables.insert("tool_choice".into(), "none".into());
+    }
     for key in ["add_generation_prompt", "continue_final_message"] {
         variables.extend(
             body.boolean(key)?

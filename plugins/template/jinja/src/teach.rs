@@ -15,9 +15,15 @@ fn framed(frame: Frame, items: &[String], markers: &mut Markers) -> Result<Strin
     Ok(before? + &items.join(&between?) + &after?)
 }
 
-/// Leaves the template nothing about tools to show. Returns whether there were any.
+/// Leaves the template nothing about tools to show. Returns whether it wrote the tools.
 pub fn everything(context: &mut Object, syntax: CallSyntax, markers: &mut Markers) -> Result<bool> {
     let tools = context.insert("tools".into(), Value::Null);
+    // Told how to call and kept from it, a small model writes rubbish.
+    let tools = tools.filter(|_| {
+        context
+            .get("tool_choice")
+            .is_none_or(|choice| choice != "none")
+    });
     let messages = context::messages(context);
     calls(messages, syntax, markers)?;
     *messages = results(take(messages), Frame::results(syntax), markers)?;

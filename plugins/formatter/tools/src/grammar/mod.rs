@@ -196,8 +196,12 @@ fn arguments_schema(tool: &Tool) -> Value {
 
 /// JSON that fits a schema. Keywords that no grammar can express are an error only in a strict tool.
 fn fitting(mut schema: Value, tool: &Tool) -> String {
-    if let (Value::Object(schema), false) = (&mut schema, tool.is_strict) {
-        schema.insert("x-guidance".into(), json!({"lenient": true}));
+    if let Value::Object(schema) = &mut schema {
+        // The host's refusal quotes it.
+        schema.insert("title".into(), tool.name.as_str().into());
+        if !tool.is_strict {
+            schema.insert("x-guidance".into(), json!({"lenient": true}));
+        }
     }
     lark::json(&schema)
 }

@@ -75,6 +75,17 @@ fn tools_are_written_for_a_template_that_ignores_them() {
 }
 
 #[test]
+fn tools_that_may_not_be_called_are_not_written() {
+    let mut case = round_trip("1", "2");
+    case["variables"] = json!({"tool_choice": "none"});
+    let prompt = shown(PLAIN, &case);
+    assert!(
+        prompt.starts_with("user: Go") && prompt.contains("<tool_response>"),
+        "{prompt}"
+    );
+}
+
+#[test]
 fn written_tools_reach_a_template_that_drops_system_messages() {
     let source = "{% for m in messages if m.role != 'system' %}{{ m.content }}{% endfor %}";
     assert!(shown(source, &round_trip("1", "2")).starts_with("# Tools"));
