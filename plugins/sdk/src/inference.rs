@@ -15,7 +15,11 @@ pub use crate::bindings::api::sconce::plugin::inference::{
 /// can do `task`: `generate`, `embed` or `rank`.
 pub fn open_for(task: &str, name: Option<&str>) -> Result<Model> {
     if let Some(name) = name.filter(|name| !name.is_empty()) {
-        return open(Some(name));
+        // Ollama's clients list models with this tag, and then use any protocol.
+        return open(Some(name)).or_else(|unknown| match name.strip_suffix(":latest") {
+            Some(name) => open(Some(name)),
+            None => Err(unknown),
+        });
     }
     let can = |model: &Value| {
         let tasks = model["tasks"].as_array();
@@ -102,6 +106,13 @@ impl Model {
         let ids = self.detail(key);
         let ids = ids.as_array().into_iter().flatten();
         ids.filter_map(|id| Some(id.as_u64()? as Token)).collect()
+    }
+
+    /// Whether its own template can turn thinking off. If not, a `thinking_budget` of 0 does, at
+    /// the cost of a call to a sampler for each token.
+    pub fn has_thinking_switch(&self) -> bool {
+        let template = self.chat_template(None);
+        template.is_some_and(|source| source.contains("enable_thinking"))
     }
 
     /// Reads a field that gives a length to cut inputs to, for the option `truncate` of [`embed`]

@@ -72,7 +72,7 @@ impl Pipeline {
         let chain = scope.plugins.chain(model.name(), &options.pick()?)?;
         let seal = Seal::of(&chain);
         options.check(&seal)?;
-        let begins_text = input.begins_text();
+        let starts_a_text = input.starts_a_text();
         let (segments, tools, formatters) = match input {
             Input::Chat(chat) => {
                 let segments = render(&scope, &model, &chain.templates, &chat).await?;
@@ -97,7 +97,7 @@ impl Pipeline {
             Some(constraint) => Some(grammar::compile(&scope, &model, constraint).await?),
             None => None,
         };
-        let strips_leading_space = begins_text && model.tokenizer.strips_leading_space();
+        let strips_leading_space = starts_a_text && model.tokenizer.strips_leading_space();
         scope.account().throttle.pace_generation().await;
         let sequence = Sequence::submit(
             &scope,
@@ -191,6 +191,12 @@ impl Pipeline {
                 self.progress.cached_tokens = cached_tokens;
                 self.progress.queued = queued;
                 self.progress.started_at = Some(Instant::now());
+                let started = json!({
+                    "type": "started",
+                    "prompt_tokens": self.turn.prompt.len(),
+                    "cached_tokens": cached_tokens,
+                });
+                self.events.push(Event::Other(started.to_string()));
             }
             EngineEvent::PromptScore(score) => self.push_score(score)?,
             EngineEvent::Adjust(pause) => self.policies.adjust(&self.turn, pause).await?,
