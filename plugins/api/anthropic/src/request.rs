@@ -105,6 +105,12 @@ impl Ask {
         if history.is_prefilled {
             variables.insert("continue_final_message".into(), true.into());
         }
+        if options
+            .get("tool_choice")
+            .is_some_and(|choice| choice == "none")
+        {
+            variables.insert("tool_choice".into(), "none".into());
+        }
         if let Some(given) = body.object("chat_template_kwargs")? {
             variables.extend(given.except(&[]));
         }
