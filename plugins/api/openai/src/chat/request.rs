@@ -157,7 +157,7 @@ pub mod tests {
         assert_eq!(tools, [r#"{"parameters":{"b":1,"a":2},"name":"f"}"#]);
         assert_eq!(
             variables,
-            r#"{"reasoning_effort":"low","enable_thinking":false,"z":1}"#
+            r#"{"reasoning_effort":"low","enable_thinking":false,"tool_choice":"none","z":1}"#
         );
     }
 
