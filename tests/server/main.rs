@@ -17,6 +17,7 @@ mod formats;
 mod generation_faults;
 mod guards;
 mod http;
+mod images;
 mod live;
 mod load;
 mod logs;

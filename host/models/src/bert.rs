@@ -116,6 +116,7 @@ impl BertFiles {
             end_tokens: Vec::new(),
             chat_templates: Default::default(),
             generation_config: Default::default(),
+            images: None,
         };
         Ok(LoadedModel {
             info,

@@ -5,6 +5,7 @@ use std::time::Duration;
 
 use serde_json::{Map, Value};
 
+use super::images::{IMAGE_MARKER, ScriptedImages};
 use crate::Task;
 use crate::checkpoint::{MAX_CONTEXT_LENGTH, MAX_VOCAB_SIZE};
 use crate::error::{Problem, quoted};
@@ -29,6 +30,7 @@ pub(super) struct Script {
     /// The tokens that come after the markers.
     pub pieces: Vec<Vec<u8>>,
     pub replies: Vec<Reply>,
+    pub images: Option<ScriptedImages>,
 }
 
 pub(super) struct Reply {
@@ -55,7 +57,7 @@ impl Step {
 
 impl Script {
     pub fn parse(fields: &Fields) -> Result<Self, Problem> {
-        let markers: Vec<String> = fields
+        let mut markers: Vec<String> = fields
             .get("markers")?
             .unwrap_or_else(|| vec!["<|end|>".to_owned()]);
         let distinct: HashSet<&str> = markers.iter().map(String::as_str).collect();
@@ -73,6 +75,13 @@ impl Script {
             return Err(format!(
                 "`step_ms` is {step_ms}, and must be from 0 to {MAX_STEP_MS}"
             ));
+        }
+
+        let step_time = Duration::from_secs_f64(step_ms / 1000.0);
+        let images = fields.get::<Fields>("images")?;
+        let images = images.map(|images| ScriptedImages::parse(&images, step_time));
+        if images.is_some() && !markers.iter().any(|marker| marker == IMAGE_MARKER) {
+            markers.push(IMAGE_MARKER.to_owned());
         }
 
         let mut vocabulary = Vocabulary {
@@ -105,10 +114,11 @@ impl Script {
             embedding_length: fields.size("embedding_length", Some(8), MAX_EMBEDDING_LENGTH)?,
             chat_template: fields.get("chat_template")?,
             generation_config: fields.get("generation_config")?.unwrap_or_default(),
-            step_time: Duration::from_secs_f64(step_ms / 1000.0),
+            step_time,
             markers,
             pieces: vocabulary.pieces,
             replies,
+            images: images.transpose()?,
         })
     }
 }

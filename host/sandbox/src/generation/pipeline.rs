@@ -20,6 +20,7 @@ use super::{Batch, Input, SharedTurn, render};
 use crate::account::{HeapSize, MemoryLease};
 use crate::bindings::inference::{Candidate, Event, Score, Summary};
 use crate::bindings::types::Segment;
+use crate::images::Prompt;
 use crate::plugin::Chain;
 use crate::{Error, Scope, ServedModel, grammar};
 
@@ -84,7 +85,11 @@ impl Pipeline {
             }
         };
         model.check_could_fit(&segments)?;
-        let (prompt, _) = model.tokenize(scope.account(), segments).await?;
+        let Prompt {
+            tokens: prompt,
+            images,
+            ..
+        } = Prompt::tokenize(&scope, &model, segments).await?;
         let kept_bytes = size_of_val(&prompt[..]) + tools.heap_size();
         let memory = MemoryLease::of(scope.account(), kept_bytes)?;
         let turn = Turn::new(model.clone(), tools, prompt, options, seal);
@@ -98,12 +103,14 @@ impl Pipeline {
             None => None,
         };
         let strips_leading_space = starts_a_text && model.tokenizer.strips_leading_space();
+        let tiles = images.tiles(&scope, &model, turn.prompt.len()).await?;
         scope.account().throttle.pace_generation().await;
         let sequence = Sequence::submit(
             &scope,
             &model,
             sconce_engine::Request {
                 prompt: turn.prompt.clone(),
+                tiles,
                 max_tokens: options.max_tokens,
                 stop_tokens: options.stop_tokens,
                 grammar,
