@@ -78,10 +78,17 @@ const DISTILBERT: Family = Family {
     skips_positions: false,
 };
 
+const FAMILIES: [&Family; 3] = [&BERT, &ROBERTA, &DISTILBERT];
+
 fn family_of(fields: &Fields) -> Option<&'static Family> {
     let name = fields.value("model_type")?.as_str()?;
-    let mut families = [&BERT, &ROBERTA, &DISTILBERT].into_iter();
+    let mut families = FAMILIES.into_iter();
     families.find(|family| family.model_types.contains(&name))
+}
+
+/// Every `model_type` of these families.
+pub(crate) fn model_types() -> impl Iterator<Item = &'static &'static str> {
+    FAMILIES.into_iter().flat_map(|family| family.model_types)
 }
 
 /// Whether a `config.json` is of one of these families.
