@@ -13,6 +13,7 @@ mod constraints;
 mod devices;
 mod durability;
 mod encoders;
+mod formats;
 mod generation_faults;
 mod guards;
 mod http;

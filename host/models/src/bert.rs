@@ -11,7 +11,7 @@ use std::sync::Arc;
 
 use sconce_kernels::Format;
 
-pub(crate) use config::{BertConfig, is_bert};
+pub(crate) use config::{BertConfig, is_bert, model_types};
 use head::HeadFiles;
 use modules::Modules;
 pub(crate) use modules::{MODULES_FILE, SETTINGS_FILES, module_folders};

@@ -16,6 +16,7 @@ mod pool;
 mod product;
 mod quantized;
 mod rowwise;
+mod scores;
 mod simd;
 mod tile;
 
