@@ -12,6 +12,7 @@ use tokenizers::models::bpe::{BPE, Vocab};
 use tokenizers::models::unigram::Unigram;
 
 use super::added::AddedToken;
+use super::scored::Scored;
 use super::sentencepiece::SentencePiece;
 use super::spelling::Spelling;
 use super::word_piece::WordPiece;
@@ -26,6 +27,7 @@ pub(super) enum Pieces {
     },
     WordPiece(Box<WordPiece>),
     SentencePiece(Box<SentencePiece>),
+    Scored(Box<Scored>),
     /// Each byte is the token with its value.
     Bytes,
 }
@@ -190,6 +192,7 @@ impl Pieces {
                         .filter(|id| !markers.contains(id)),
                 );
             }
+            Self::Scored(model) => model.encode(word, tokens),
             Self::SentencePiece(model) => model.encode(word, tokens),
             Self::WordPiece(model) => model.encode(word, tokens),
             Self::Bytes => tokens.extend(word.bytes().map(u32::from)),
