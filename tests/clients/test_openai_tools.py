@@ -7,7 +7,7 @@ from typing import Literal
 import openai
 import pydantic
 import pytest
-from openai_support import PNG, SCRIPTS, WEATHER, connect
+from openai_support import IMAGE_TOKENS, PNG, SCRIPTS, WEATHER, connect
 
 TOOLS = [{"type": "function", "function": WEATHER}]
 
@@ -66,7 +66,7 @@ def test_two_calls_stream_apart(scripted):
 
 def test_a_call_that_is_cut_off_ends_with_length_and_is_valid_history(scripted):
     request = ask("How warm?", tools=TOOLS)
-    (choice,) = scripted.chat.completions.create(**request, max_tokens=58).choices
+    (choice,) = scripted.chat.completions.create(**request, max_tokens=59).choices
     assert choice.finish_reason == "length"
     assert choice.message.tool_calls[0].function.arguments.endswith('"O')
     request["messages"] += [choice.message, {"role": "user", "content": "17 degrees"}]
@@ -127,7 +127,7 @@ def test_images(scripted):
         request = ask([{"type": "text", "text": "What is this?"}, *images], model)
         return scripted.chat.completions.create(**request).usage.prompt_tokens
 
-    assert tokens("viewer", PNG, PNG) == tokens("viewer") + 8
+    assert tokens("viewer", PNG, PNG) == tokens("viewer") + 2 * IMAGE_TOKENS
     with pytest.raises(openai.BadRequestError, match="image"):
         tokens("agent", PNG)
     with pytest.raises(openai.BadRequestError) as refused:
