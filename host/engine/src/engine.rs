@@ -8,7 +8,7 @@ use std::{
         mpsc,
     },
     thread::{self, JoinHandle},
-    time::Instant,
+    time::{Duration, Instant},
 };
 
 use parking_lot::Mutex;
@@ -60,25 +60,27 @@ pub(crate) struct Status {
     pub stats: Mutex<Stats>,
     pub step_began: Mutex<Option<Instant>>,
     /// By owner, for those that have any.
-    live_requests: Mutex<HashMap<String, usize>>,
+    live_requests: Mutex<HashMap<(String, bool), usize>>,
 }
 
 /// A request's place among those that an engine holds, given back when it is dropped.
 pub(crate) struct Ticket {
     status: Arc<Status>,
-    owner: String,
+    /// With whether it is in the background, so that such work never fills its owner's queue.
+    owner: (String, bool),
 }
 
 impl Ticket {
     /// `None` if the owner has `most` already.
-    fn take(status: &Arc<Status>, owner: &str, most: usize) -> Option<Self> {
+    fn take(status: &Arc<Status>, owner: &Owner, most: usize) -> Option<Self> {
+        let owner = (owner.name.clone(), owner.background);
         let mut live = status.live_requests.lock();
-        let held = live.entry(owner.to_owned()).or_default();
+        let held = live.entry(owner.clone()).or_default();
         (*held < most).then(|| {
             *held += 1;
             Self {
                 status: Arc::clone(status),
-                owner: owner.to_owned(),
+                owner,
             }
         })
     }
@@ -105,7 +107,7 @@ pub struct Engine {
     commands: mpsc::Sender<Command>,
     status: Arc<Status>,
     next_id: AtomicU64,
-    thread: JoinHandle<()>,
+    thread: Arc<JoinHandle<()>>,
 }
 
 impl Engine {
@@ -184,6 +186,7 @@ impl Engine {
             status,
             next_id: AtomicU64::new(0),
             thread: thread
+                .map(Arc::new)
                 .map_err(|error| Error::Config(format!("cannot start a thread: {error}")))?,
         })
     }
@@ -228,7 +231,7 @@ impl Engine {
     fn ticket_for(&self, owner: &Owner) -> Result<Ticket, Error> {
         let limit = self.config.max_queued;
         let most = self.config.max_running.saturating_add(limit);
-        Ticket::take(&self.status, &owner.name, most).ok_or(Error::QueueFull { limit })
+        Ticket::take(&self.status, owner, most).ok_or(Error::QueueFull { limit })
     }
 
     /// What is open to one owner.
@@ -322,5 +325,24 @@ impl Engine {
 impl Drop for Engine {
     fn drop(&mut self) {
         let _ = self.commands.send(Command::Stop);
+        STOPPING.lock().push(Arc::clone(&self.thread));
+    }
+}
+
+/// The threads of the engines that were dropped.
+static STOPPING: Mutex<Vec<Arc<JoinHandle<()>>>> = Mutex::new(Vec::new());
+
+/// Waits until the engines that were dropped have freed their models, or for half a minute if one is
+/// stuck. Until then their memory reads as taken, and a GPU's libraries are not safe to exit under.
+pub fn wait_for_dropped_engines() {
+    let began = Instant::now();
+    while began.elapsed() < Duration::from_secs(30) {
+        let mut stopping = STOPPING.lock();
+        stopping.retain(|thread| !thread.is_finished());
+        if stopping.is_empty() {
+            return;
+        }
+        drop(stopping);
+        thread::sleep(Duration::from_millis(5));
     }
 }

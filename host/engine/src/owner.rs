@@ -15,6 +15,8 @@ pub struct Owner {
     /// The most KV memory that its sequences hold together. A page that two of them share counts
     /// twice. No sequence grows longer than this holds.
     pub kv_bytes: Option<usize>,
+    /// Nobody waits for this request, so it yields to those that someone does wait for.
+    pub background: bool,
 }
 
 impl Owner {
@@ -24,6 +26,7 @@ impl Owner {
             name: name.into(),
             weight: 1,
             kv_bytes: None,
+            background: false,
         }
     }
 
@@ -47,6 +50,14 @@ pub(crate) struct Holding {
     pub pages: usize,
     /// The index of the one that was admitted last.
     pub youngest: usize,
+}
+
+impl Holding {
+    /// Whether one more of the owner's sequences would take it past its own limit of pages.
+    pub fn leaves_no_room_for(self, next: &Sequence) -> bool {
+        let needed = self.pages + self.places + next.missing_pages();
+        self.places > 0 && next.owner.kv_bytes.is_some() && needed >= next.max_pages
+    }
 }
 
 pub(crate) fn holdings(running: &[Sequence]) -> HashMap<&str, Holding> {

@@ -4,7 +4,9 @@ use base64::Engine;
 use base64::alphabet::STANDARD;
 use base64::engine::{DecodePaddingMode, GeneralPurpose, GeneralPurposeConfig};
 
-use crate::{Error, Fields, Media, Model, Result, Segment, Token, Value, json};
+use crate::{
+    Conversation, Error, Fields, Media, Model, Result, Segment, Token, Value, context, json,
+};
 
 pub use crate::bindings::api::sconce::plugin::inference::{
     Candidate, Embedding, Event, Generation, Relevance, Score, Summary, attach, attach_url, chat,
@@ -29,6 +31,12 @@ pub fn open_for(task: &str, name: Option<&str>) -> Result<Model> {
     // If none can, the host says so of the default model when it is asked to.
     let first = models().iter().map(described).find(can);
     open(first.as_ref().and_then(|model| model["name"].as_str()))
+}
+
+/// As [`open_for`], by the name in this plugin's setting `model`.
+pub fn open_configured(task: &str) -> Result<Model> {
+    let name = context::config(|config| Ok(config.string("model")?.map(str::to_owned)))?;
+    open_for(task, name.as_deref())
 }
 
 /// As [`attach`], from base64 in either alphabet, with any line breaks, or from a `data:` URL.
@@ -106,6 +114,11 @@ impl Model {
         let ids = self.detail(key);
         let ids = ids.as_array().into_iter().flatten();
         ids.filter_map(|id| Some(id.as_u64()? as Token)).collect()
+    }
+
+    /// The prompt that [`chat`] would give it.
+    pub fn prompt_tokens(&self, conversation: &Conversation) -> Result<Vec<Token>> {
+        self.tokenize(&render(self, conversation)?)
     }
 
     /// Whether its own template can turn thinking off. If not, a `thinking_budget` of 0 does, at

@@ -1,23 +1,27 @@
 //! OpenAI's protocol, with the extras that clients of vLLM and llama.cpp expect.
 
 mod ask;
+mod batches;
 mod chat;
 mod completions;
 mod constraint;
 mod content;
 mod embeddings;
 mod error;
+mod files;
 mod gbnf;
 mod generations;
 mod logprobs;
 mod models;
 mod options;
+mod page;
+mod pieces;
 mod prompts;
 mod responses;
 mod tokenize;
 mod wire;
 
-use sconce_sdk::{Api, Error, Fields, Request, Response, Result};
+use sconce_sdk::{Api, Error, Fields, Request, Response, Result, Value, Worker};
 
 /// From a request's body to the JSON text of its whole reply. It needs no HTTP exchange.
 type Answer = fn(&Fields) -> Result<String>;
@@ -73,8 +77,10 @@ impl Api for OpenAi {
             responses::input_items(&id, &request.parameters())
         } else if let Some(id) = id_in("DELETE /v1/responses/{id}") {
             responses::delete(&id)
+        } else if let Some(id) = id_in("GET /v1/files/{id}/content") {
+            return files::download(&id, response);
         } else {
-            Err(route.not_found())
+            Ok(files_and_batches(request)?.to_string())
         };
         response.send_json_text(200, &reply?)
     }
@@ -88,4 +94,35 @@ impl Api for OpenAi {
     }
 }
 
+fn files_and_batches(request: &Request) -> Result<Value> {
+    let route = request.route();
+    let id_in = |pattern| route.captures(pattern)?.pop();
+    if route.is("POST /v1/files") {
+        files::upload(request)
+    } else if route.is("GET /v1/files") {
+        files::list(&request.parameters())
+    } else if let Some(id) = id_in("GET /v1/files/{id}") {
+        files::retrieve(&id)
+    } else if let Some(id) = id_in("DELETE /v1/files/{id}") {
+        files::delete(&id)
+    } else if route.is("POST /v1/batches") {
+        batches::create(&Fields::new(&request.json()?))
+    } else if route.is("GET /v1/batches") {
+        batches::list(&request.parameters())
+    } else if let Some(id) = id_in("GET /v1/batches/{id}") {
+        batches::retrieve(&id)
+    } else if let Some(id) = id_in("POST /v1/batches/{id}/cancel") {
+        batches::cancel(&id)
+    } else {
+        Err(route.not_found())
+    }
+}
+
+impl Worker for OpenAi {
+    fn run(id: &str, input: Vec<u8>) -> Result<Vec<u8>> {
+        batches::run(id, &input)
+    }
+}
+
 sconce_sdk::export_api!(OpenAi);
+sconce_sdk::export_worker!(OpenAi);

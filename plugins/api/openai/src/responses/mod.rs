@@ -12,7 +12,7 @@ mod tools;
 use sconce_sdk::inference::{self, Generation};
 use sconce_sdk::{Error, Fields, Message, Model, Response, Result, Segment, context, json, sse};
 
-use crate::wire;
+use crate::{pieces, wire};
 use events::Events;
 use output::Output;
 use request::ResponseRequest;
@@ -59,7 +59,7 @@ pub fn count(body: &Fields) -> Result<String> {
 fn begin(body: &Fields) -> Result<(Model, ResponseRequest)> {
     let model = inference::open_for("generate", body.string("model")?)?;
     let now = context::now_ms();
-    let mut request = ResponseRequest::read(body, store::new_key(now), now / 1000, &model.name())?;
+    let mut request = ResponseRequest::read(body, pieces::new_key(now), now / 1000, &model.name())?;
     if store::lifetime_ms()? == 0 {
         request.head["store"] = false.into();
     }
