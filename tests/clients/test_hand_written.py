@@ -13,6 +13,7 @@ from fastapi import FastAPI
 from fastapi.testclient import TestClient
 from pydantic import BaseModel
 
+FIXTURES = Path(__file__).parent.parent / "fixtures"
 PLUGINS = ["prompt-queue", "gpt4all", "chatglm", "vision-infer", "simple-chat"]
 PIXEL = base64.b64decode(
     "iVBORw0KGgoAAAANSUhEUgAAAAEAAAABCAIAAACQd1PeAAAADElEQVR4nGP4z8AAAAMBAQDJ/pLvAAAAAElFTkSuQmCC"
@@ -417,3 +418,31 @@ def test_simple_chat_can_have_a_bare_prompt_and_more_stop_tokens(on, configure):
     found = chat(on, "echo <|end|>")
     assert said(found) == "<|end|>echo <|end|>!"
     assert found["usage"]["prompt_tokens"] == 1 + len("echo <|end|>!?")
+
+
+def test_chatglm_runs_on_a_tiny_chatglm_6b(serve):
+    folder = FIXTURES / "tiny-chatglm"
+    server = serve(str(folder), "--mount=chatglm=/glm", "--plugin-config=chatglm.temperature=0")
+    messages = [user("the"), {"role": "assistant", "content": "his"}, user("her")]
+    found = last_response({"chatglm": httpx.Client(base_url=f"{server.url}/glm")}, glm(messages))
+    # The ids are those that the sentencepiece library gives the publisher's prompt.
+    ids = json.loads((folder / "prompt.json").read_text())
+    body = {"prompt": ids, "temperature": 0, "max_tokens": 2048}
+    expected = httpx.post(f"{server.url}/v1/completions", json=body).json()
+    assert len(found) > 20 and found.strip() == expected["choices"][0]["text"].strip()
+
+
+def test_vision_runs_on_a_tiny_minicpm_v(serve):
+    server = serve(str(FIXTURES / "tiny-minicpm-v"), "--mount=vision-infer=/v")
+    on = {"vision-infer": httpx.Client(base_url=f"{server.url}/v")}
+    texts = set()
+    for name in ["tall.png", "wide.png"]:
+        image = base64.b64encode((FIXTURES / "images" / name).read_bytes()).decode()
+        found = infer(on, "What?", image=image, generation={"max_new_tokens": 24})
+        picture = {"type": "image_url", "image_url": {"url": f"data:image/png;base64,{image}"}}
+        question = user([picture, {"type": "text", "text": "What?"}])
+        body = {"messages": [question], "temperature": 0, "max_tokens": 24}
+        expected = httpx.post(f"{server.url}/v1/chat/completions", json=body).json()
+        assert found == {"output_text": said(expected), "dtype": "bfloat16"}
+        texts.add(found["output_text"])
+    assert len(texts) == 2
