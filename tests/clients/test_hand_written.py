@@ -443,6 +443,6 @@ def test_vision_runs_on_a_tiny_minicpm_v(serve):
         question = user([picture, {"type": "text", "text": "What?"}])
         body = {"messages": [question], "temperature": 0, "max_tokens": 24}
         expected = httpx.post(f"{server.url}/v1/chat/completions", json=body).json()
-        assert found == {"output_text": said(expected), "dtype": "bfloat16"}
+        assert found == {"output_text": said(expected), "dtype": "float16"}
         texts.add(found["output_text"])
     assert len(texts) == 2
