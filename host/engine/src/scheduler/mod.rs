@@ -146,13 +146,15 @@ impl Scheduler {
     }
 }
 
-/// Of the prompts that their share would cut, the oldest runs whole and the others wait.
+/// Of the prompts that their share would cut, the oldest runs whole and the others wait. One whose
+/// last token is due again, after a late mask, starts over.
 fn keep_whole(prompts: &mut [&mut Sequence]) {
     prompts.sort_by_key(|sequence| sequence.id);
     let cut = prompts
         .iter_mut()
-        .filter(|sequence| sequence.computed + sequence.scheduled < sequence.prompt_len);
+        .filter(|sequence| sequence.computed.max(sequence.scheduled) < sequence.prompt_len);
     for (place, sequence) in cut.enumerate() {
+        sequence.computed = 0;
         sequence.scheduled = if place == 0 { sequence.prompt_len } else { 0 };
     }
 }

@@ -148,6 +148,21 @@ fn a_late_mask_holds_up_nobody_and_changes_nothing() {
 }
 
 #[test]
+fn a_late_first_mask_does_not_cut_a_prompt_that_is_read_both_ways() {
+    let toy = Toy {
+        needs_whole_prompt: true,
+        ..Toy::default()
+    };
+    let (engine, request) = (toy.start(plain()), in_pairs("{3}", 1));
+    let mut generation = engine.submit(request.clone()).unwrap();
+    let job = next_job(&mut generation);
+    assert_eq!(reply(&engine, &seeded(text(2, 10), 3, 3)).tokens.len(), 3);
+    job.run();
+    let expected = reply(&Toy::default().start(plain()), &request);
+    assert_eq!(read(generation).0, expected);
+}
+
+#[test]
 fn a_dropped_job_ends_its_sequence() {
     let engine = Toy::default().start(plain());
     let mut generation = engine.submit(in_pairs("+", 1)).unwrap();
