@@ -28,7 +28,7 @@ const USUAL_END_MARKERS: [&str; 7] = [
     "<|im_end|>",
     "<|endoftext|>",
     "<|end|>",
-    "<end_of_turn>",
+    "<eos>",
 ];
 
 /// A description of a loaded model.
@@ -188,6 +188,8 @@ fn usable(mut tokens: Vec<u32>, tokenizer: &Tokenizer) -> Vec<u32> {
         let roles = ["<|user|>", "<|observation|>"].into_iter();
         tokens.extend(roles.filter_map(|role| tokenizer.marker_named(role)));
     }
+    // Some of Gemma's settings leave this out, and the model then repeats it without end.
+    tokens.extend(tokenizer.marker_named("<end_of_turn>"));
     tokens.retain(|&token| (token as usize) < tokenizer.vocab_size());
     tokens.sort_unstable();
     tokens.dedup();

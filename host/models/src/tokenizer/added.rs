@@ -18,6 +18,8 @@ pub(super) struct AddedToken {
     pub id: u32,
     pub text: String,
     pub is_marker: bool,
+    /// Its publisher says that it is no text.
+    pub is_special: bool,
     /// It is matched after the text is normalized.
     pub normalized: bool,
     /// It is not matched inside a word.
@@ -37,6 +39,7 @@ impl AddedToken {
             id,
             text: text.to_owned(),
             is_marker,
+            is_special: special,
             normalized: false,
             single_word: false,
             lstrip: false,
@@ -54,6 +57,22 @@ fn looks_like_syntax(text: &str) -> bool {
     let is_bracketed =
         text.starts_with('<') || (text.starts_with(is_symbol) && text.ends_with(is_symbol));
     (is_tag && text.len() > 2) || (is_bracketed && text.contains(char::is_alphanumeric))
+}
+
+/// Some vocabularies, such as Gemma's, have a token for each common HTML tag. There these are text,
+/// which a reply must keep. Elsewhere a lone `<s>` or `<code>` is syntax.
+pub(super) fn unmark_html(tokens: &mut [AddedToken]) {
+    const ELEMENTS: &str = "a b bbox blockquote body br caption code div em footer h1 h2 h3 h4 h5 \
+        h6 head hr html i iframe img li ol p pre s span strong sub sup table tbody td tfoot th \
+        thead title tr u ul";
+    if !tokens.iter().any(|token| token.text == "<h1>") {
+        return;
+    }
+    for token in tokens.iter_mut().filter(|token| !token.is_special) {
+        let inside = token.text.strip_prefix('<');
+        let name = inside.and_then(|text| Some(text.strip_suffix('>')?.trim_matches('/')));
+        token.is_marker &= !ELEMENTS.split(' ').any(|element| name == Some(element));
+    }
 }
 
 /// What a text is cut into.

@@ -144,23 +144,20 @@ fn read_vocabulary(metadata: &Metadata) -> Result<Vocabulary<'_>, Problem> {
         with_roles.extend(gguf_token(&metadata.fields, role)?);
     }
 
-    let mut vocabulary = Vocabulary {
-        pieces: Vec::new(),
-        added: Vec::new(),
-    };
+    let (mut pieces, mut added) = (Vec::new(), Vec::new());
     for (id, text) in (0..).zip(strings(metadata, "tokenizer.ggml.tokens")?) {
         match kinds.map(|kinds| kinds[id as usize] as u8) {
             kind if matches!(kind, Some(UNKNOWN | CONTROL)) || with_roles.contains(&id) => {
-                vocabulary.added.push(AddedToken::new(id, text, true));
+                added.push(AddedToken::new(id, text, true));
                 // It stays a piece in case it is no marker, which is so for a lone byte.
-                vocabulary.pieces.push((text, id));
+                pieces.push((text.as_str(), id));
             }
-            Some(USER_DEFINED) => vocabulary.added.push(AddedToken::new(id, text, false)),
+            Some(USER_DEFINED) => added.push(AddedToken::new(id, text, false)),
             Some(UNUSED) => {}
-            _ => vocabulary.pieces.push((text, id)),
+            _ => pieces.push((text.as_str(), id)),
         }
     }
-    Ok(vocabulary)
+    Ok(Vocabulary::new(pieces, added))
 }
 
 fn start_tokens(fields: &Fields, by_default: bool) -> Result<Vec<u32>, Problem> {

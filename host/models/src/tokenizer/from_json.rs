@@ -117,7 +117,7 @@ impl Tokenizer {
             &pieces,
             vocab_size,
         )?;
-        let vocabulary = Vocabulary { pieces, added };
+        let vocabulary = Vocabulary::new(pieces, added);
 
         let is_byte_level = [&file.decoder, &file.pre_tokenizer]
             .iter()

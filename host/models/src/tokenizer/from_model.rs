@@ -140,10 +140,7 @@ fn read(
         }
     }
 
-    let vocabulary = Vocabulary {
-        pieces,
-        added: added.into_values().collect(),
-    };
+    let vocabulary = Vocabulary::new(pieces, added.into_values().collect());
     let mut spellings = vocabulary.spellings(Spelling::SentencePiece, vocab_size)?;
     for (name, id) in &symbols {
         if let Some(text) = white_space.get(*name) {

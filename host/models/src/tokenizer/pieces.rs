@@ -11,7 +11,7 @@ use tokenizers::Model;
 use tokenizers::models::bpe::{BPE, Vocab};
 use tokenizers::models::unigram::Unigram;
 
-use super::added::AddedToken;
+use super::added::{self, AddedToken};
 use super::scored::Scored;
 use super::sentencepiece::SentencePiece;
 use super::spelling::Spelling;
@@ -47,7 +47,12 @@ pub(super) struct Vocabulary<'a> {
     pub added: Vec<AddedToken>,
 }
 
-impl Vocabulary<'_> {
+impl<'a> Vocabulary<'a> {
+    pub fn new(pieces: Vec<(&'a str, u32)>, mut added: Vec<AddedToken>) -> Self {
+        added::unmark_html(&mut added);
+        Self { pieces, added }
+    }
+
     fn marker_ids(&self) -> HashSet<u32> {
         self.added
             .iter()

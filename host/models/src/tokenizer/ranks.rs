@@ -61,7 +61,7 @@ pub(super) fn read(
     merges.sort_unstable();
 
     let added = added_tokens(listed, settings, &pieces, vocab_size)?;
-    let vocabulary = Vocabulary { pieces, added };
+    let vocabulary = Vocabulary::new(pieces, added);
     let patterns = named_splits::find("glm4")
         .into_iter()
         .flat_map(|split| split.patterns);

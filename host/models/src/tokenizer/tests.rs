@@ -206,6 +206,28 @@ fn syntax_is_told_from_added_words() {
 }
 
 #[test]
+fn html_tags_are_text_where_a_vocabulary_has_a_set_of_them() {
+    let tags = ["<h1>", "</td>", "<br/>", "<code>"];
+    let with = |tags: &[&str]| {
+        let mut file = styles::gpt2();
+        let entry = |(id, text): (u32, &&str)| json!({"id": id, "content": text});
+        let added = file["added_tokens"].as_array_mut().unwrap();
+        added.extend((500..).zip(tags).map(entry));
+        build(&file, json!({}))
+    };
+    let (tokenizer, text) = (with(&tags), tags.concat());
+    let tokens = tokenizer.encode(&[Segment::Text(&text)]).unwrap();
+    assert_eq!(tokens, [500, 501, 502, 503]);
+    assert_eq!(tokenizer.decode(&tokens).unwrap(), text);
+    let markup = [Segment::Markup("<h1></td><code></s><think>")];
+    assert_eq!(markers_in(&tokenizer, &markup), ["</s>", "<think>"]);
+    assert_eq!(
+        markers_in(&with(&["<code>"]), &markup),
+        ["<code>", "</s>", "<think>"]
+    );
+}
+
+#[test]
 fn an_early_llama_file_follows_its_settings() {
     let prompt = [Segment::Markup("the</s>the")];
     for (settings, expected) in [

@@ -111,6 +111,17 @@ fn end_tokens_come_from_both_configs_in_both_forms() {
 }
 
 #[test]
+fn gemma_s_end_of_turn_ends_a_reply_though_no_setting_says_so() {
+    let tiny = Tiny::new();
+    let added = json!({"7": {"content": "<end_of_turn>", "special": true}});
+    tiny.set(
+        "tokenizer_config.json",
+        json!({"added_tokens_decoder": added}),
+    );
+    assert!(tiny.load().unwrap().info.end_tokens.contains(&7));
+}
+
+#[test]
 fn rope_settings_are_read_in_the_old_form_too() {
     let tiny = Tiny::new();
     let expected = fingerprint(tiny.load());

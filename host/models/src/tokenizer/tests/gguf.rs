@@ -100,3 +100,32 @@ fn sentencepiece_joins_by_score_and_never_into_a_marker() {
             == long
     );
 }
+
+#[test]
+fn gemma_s_html_tags_are_text() {
+    let pieces = [
+        "<pad>",
+        "<bos>",
+        "<eos>",
+        "<unused0>",
+        "<h1>",
+        "<s>",
+        "</s>",
+    ];
+    let mut metadata = Metadata::default();
+    metadata.fields.set("tokenizer.ggml.model", "llama");
+    metadata.string_lists.insert(
+        "tokenizer.ggml.tokens".into(),
+        pieces.map(String::from).into(),
+    );
+    let kinds = [[3.0; 3].as_slice(), &[4.0; 4]].concat();
+    metadata
+        .number_lists
+        .insert("tokenizer.ggml.token_type".into(), kinds);
+    let tokenizer = Tokenizer::from_gguf(&metadata, pieces.len()).unwrap();
+
+    let markers = tokenizer.markers().iter().map(|marker| marker.token);
+    assert_eq!(markers.collect::<Vec<_>>(), [0, 1, 2, 3]);
+    let tokens = tokenizer.encode(&[Segment::Text("<h1><s></s>")]).unwrap();
+    assert_eq!(tokens, [4, 5, 6]);
+}
