@@ -22,6 +22,9 @@ ANTHROPIC_WEATHER = {
 }
 OLLAMA_WEATHER = {"type": "function", "function": WEATHER}
 
+# No grammar can express this.
+UNIQUE_TAGS = {"properties": {"tags": {"type": "array", "uniqueItems": True}}}
+
 # With these options, `mirror` replies with what its template was given, as JSON.
 UNFORMATTED = {"use_plugins": {"formatters": []}}
 

@@ -4,7 +4,15 @@ import json
 
 import anthropic
 import pytest
-from scripted import ANTHROPIC_WEATHER, UNFORMATTED, WEATHER, anthropic_client, post, user
+from scripted import (
+    ANTHROPIC_WEATHER,
+    UNFORMATTED,
+    UNIQUE_TAGS,
+    WEATHER,
+    anthropic_client,
+    post,
+    user,
+)
 
 TOOLS = [ANTHROPIC_WEATHER]
 CALL = {"type": "tool_use", "id": "c1", "name": "weather", "input": {"place": "Oslo", "days": 2}}
@@ -248,7 +256,11 @@ def block(**fields):
         ({"tools": TOOLS * 2}, "`tools[1].name`"),
         ({"tools": TOOLS, "tool_choice": {"type": "tool", "name": "absent"}}, "`tool_choice`"),
         ({"thinking": {"type": "deep"}}, "`thinking.type`"),
-        ({"output_config": {"format": {"type": "json_schema", "schema": {"not": {}}}}}, "not"),
+        (
+            {"output_config": {"format": {"type": "json_schema", "schema": UNIQUE_TAGS}}},
+            "`output_config.format`: the schema cannot be used at `#/properties/tags`",
+        ),
+        ({"tools": [{"name": "a", "strict": True, "input_schema": UNIQUE_TAGS}]}, "`tools`: "),
         ({"mcp_servers": [{"name": "a"}]}, "`mcp_servers`"),
         ({"thread": {"type": "create"}}, "`thread`"),
         ({"stop_sequences": [1]}, "`stop_sequences`"),

@@ -6,9 +6,10 @@ import urllib.request
 
 import ollama
 import pytest
-from scripted import OLLAMA_WEATHER, UNFORMATTED, ollama_client, post, user
+from scripted import OLLAMA_WEATHER, UNFORMATTED, UNIQUE_TAGS, ollama_client, post, user
 
 TOOLS = [OLLAMA_WEATHER]
+UNUSABLE = {"function": {"name": "a", "strict": True, "parameters": UNIQUE_TAGS}}
 
 
 @pytest.fixture
@@ -109,6 +110,13 @@ def test_messages_reach_the_template(send):
     assert (result["name"], result["tool_call_id"]) == ("weather", "c1")
 
 
+def test_the_template_learns_that_calls_are_forbidden(serve):
+    server = serve(told={"chat_template": "{{ tool_choice }}", "replies": [{"echo": True}]})
+    options = UNFORMATTED | {"tool_choice": "none"}
+    reply = ollama_client(server).chat("told", [user("Hi")], options=options)
+    assert reply.message.content == "none"
+
+
 def test_generates_prompts(client):
     first = client.generate("echo", "a", system="S")
     assert first.response == "[system]S[user]a"
@@ -171,6 +179,8 @@ def test_names_may_have_the_latest_tag_in_every_protocol(client, scripted_server
     for path in ["/v1/chat/completions", "/v1/messages"]:
         reply = send(path, model="actor:latest", messages=[user("Hi")], max_tokens=1)
         assert reply["model"] == "actor"
+    with urllib.request.urlopen(f"{scripted_server.url}/v1/models/actor:latest") as response:
+        assert json.load(response)["id"] == "actor"
 
 
 def test_the_probes(scripted_server):
@@ -213,12 +223,14 @@ def test_nulls_and_unknown_fields_change_nothing(send):
         ("generate", {"context": [1, 2, 3]}, "context"),
         ("generate", {"images": ["!"]}, "images[0]"),
         ("generate", {"format": "yaml"}, "format"),
+        ("generate", {"format": UNIQUE_TAGS}, "format"),
         ("generate", {"think": "hard"}, "think"),
         ("generate", {"options": {"num_predict": "a"}}, "num_predict"),
         ("generate", {"logprobs": True, "top_logprobs": 21}, "top_logprobs"),
         ("chat", {"messages": [{"content": "a"}]}, "messages[0].role"),
         ("chat", {"messages": [user([{"type": "image_url"}])]}, "messages[0].content"),
         ("chat", {"messages": [user("a")], "tools": [{}]}, "tools[0].function"),
+        ("chat", {"messages": [user("a")], "tools": [UNUSABLE]}, "tools"),
         ("embed", {"input": [1]}, "input"),
     ],
 )

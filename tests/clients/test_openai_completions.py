@@ -95,7 +95,14 @@ def test_length_markers_and_truncation(scripted):
         text("parrot", "x" * 401)
     assert text("parrot", "x" * 400 + "end", truncate_prompt_tokens=4) == "xend"
     assert text("parrot", "x" * 401, truncate_prompt_tokens=-1) == "x" * 16
-    for field, value in [("suffix", "x"), ("best_of", 2), ("logprobs", 21)]:
+    with pytest.raises(openai.BadRequestError, match="keep nothing"):
+        text("parrot", "xyz", truncate_prompt_tokens=-1, max_tokens=400)
+    for field, value in [
+        ("suffix", "x"),
+        ("best_of", 2),
+        ("logprobs", 21),
+        ("truncate_prompt_tokens", 0),
+    ]:
         with pytest.raises(openai.BadRequestError) as refused:
             text("parrot", "x", **{field: value})
         assert refused.value.param == field

@@ -121,6 +121,35 @@ def test_a_schema_that_cannot_be_used_names_its_field_and_part(scripted):
     assert refused.value.param == "response_format"
 
 
+def test_a_tools_schema_that_cannot_be_used_is_about_the_tools(scripted):
+    schema = {"properties": {"tags": {"type": "array", "uniqueItems": True}}}
+    function = {"name": "tag", "strict": True, "parameters": schema}
+    tools = [{"type": "function", "function": function}]
+    for fields, param in [
+        ({"tools": tools}, "tools"),
+        ({"tools": tools, "response_format": {"type": "json_object"}}, "tools"),
+        ({"functions": [function]}, "functions"),
+    ]:
+        with pytest.raises(openai.BadRequestError, match="tags") as refused:
+            scripted.chat.completions.create(**ask("Hi", **fields))
+        assert refused.value.param == param
+    with pytest.raises(openai.BadRequestError, match="tags") as refused:
+        scripted.responses.create(
+            model="agent", input="Hi", tools=[{"type": "function", **function}]
+        )
+    assert refused.value.param == "tools"
+
+
+def test_no_effort_closes_thinking_that_the_template_cannot_turn_off(scripted):
+    for effort, thinks in [("low", True), ("none", False)]:
+        reply = scripted.chat.completions.create(**ask("Ponder", reasoning_effort=effort))
+        assert hasattr(reply.choices[0].message, "reasoning_content") == thinks
+        response = scripted.responses.create(
+            model="agent", input="Ponder", reasoning={"effort": effort}
+        )
+        assert any(item.type == "reasoning" for item in response.output) == thinks
+
+
 def test_images(scripted):
     def tokens(model, *urls):
         images = [{"type": "image_url", "image_url": {"url": url}} for url in urls]

@@ -12,6 +12,11 @@ pub fn config<T>(read: impl FnOnce(&Fields) -> Result<T>) -> Result<T> {
         .map_err(|error| crate::Error::internal(format!("bad plugin setting: {}", error.message)))
 }
 
+/// The setting `keep_alive_ms`, for a stream. With none it is 0, which is never.
+pub fn keep_alive_ms() -> Result<u32> {
+    Ok(config(|config| config.integer("keep_alive_ms", 0..=u32::MAX))?.unwrap_or(0))
+}
+
 /// The options for a generation: those that a client `asked` for, less the nulls, over all of this
 /// plugin's settings but its `own`. So an operator can give any option a default.
 pub fn over_config(asked: Value, own: &[&str]) -> Result<Value> {

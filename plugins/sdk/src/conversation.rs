@@ -1,6 +1,6 @@
 //! Building conversations.
 
-use crate::{Conversation, Message, Object, Part, ToolCall, Value, json};
+use crate::{Conversation, Fields, Message, Object, Part, Result, ToolCall, Value, json};
 
 impl Conversation {
     /// A conversation with no tools and no variables.
@@ -10,6 +10,18 @@ impl Conversation {
             tools: Vec::new(),
             variables: String::new(),
         }
+    }
+
+    /// The variables for a request: those of the protocol's `own` fields, whether its `options`
+    /// forbid calls, and over them the body's `chat_template_kwargs`.
+    pub fn variables_for(mut own: Object, options: &Object, body: &Fields) -> Result<Object> {
+        if (options.get("tool_choice")).is_some_and(|choice| choice == "none") {
+            own.insert("tool_choice".into(), "none".into());
+        }
+        if let Some(given) = body.object("chat_template_kwargs")? {
+            own.extend(given.except(&[]));
+        }
+        Ok(own)
     }
 }
 

@@ -68,6 +68,26 @@ impl Error {
         self.with("param", field)
     }
 
+    /// The host refuses every schema as the option `constraint`, also a tool's. This makes such an
+    /// error about `tools`, or about `answer`: the client's field that set that option, if one did.
+    #[must_use]
+    pub fn about_schema(self, answer: Option<&str>, tools: &[String]) -> Self {
+        if self.detail("param") != "constraint" {
+            return self;
+        }
+        // A refusal ends with the schema's title, which for a tool is its name.
+        let is_named = |tool: &String| match json::key(tool, "name") {
+            Value::String(name) => self.message.ends_with(&format!("(in `{name}`)")),
+            _ => false,
+        };
+        let is_of_tools = (answer.is_none() && !tools.is_empty()) || tools.iter().any(is_named);
+        match answer {
+            _ if is_of_tools => self.about("tools"),
+            None | Some("constraint") => self,
+            Some(field) => self.about(field),
+        }
+    }
+
     /// The headers that go with it: `Retry-After`, if it says when.
     pub fn headers(&self) -> Vec<(String, String)> {
         let seconds = self.detail("retry_after").as_f64();
@@ -100,5 +120,23 @@ mod tests {
         let renamed = error.rename_param("n", "count");
         assert_eq!(renamed.message, "`count` is too large");
         assert_eq!(renamed.detail("param"), "count");
+    }
+
+    #[test]
+    fn a_refused_schema_is_about_the_field_that_held_it() {
+        let tools = [r#"{"name": "f"}"#.to_owned()];
+        for (message, answer, count, expected) in [
+            ("too large", None, 1, "tools"),
+            ("bad (in `f`)", Some("format"), 1, "tools"),
+            ("bad (in `Reply`)", Some("format"), 1, "format"),
+            ("bad", Some("constraint"), 1, "constraint"),
+            ("bad", None, 0, "constraint"),
+        ] {
+            let error = Error::invalid(message).with("param", "constraint");
+            let error = error.about_schema(answer, &tools[..count]);
+            assert_eq!(error.detail("param"), expected);
+        }
+        let other = Error::invalid_param("n", "is too large");
+        assert_eq!(other.clone().about_schema(None, &tools), other);
     }
 }

@@ -13,6 +13,12 @@ pub use crate::bindings::api::sconce::plugin::inference::{
     complete, embed, models, open, rank, ready, render,
 };
 
+/// What [`models`] returns, parsed.
+pub fn descriptions() -> Vec<Value> {
+    let parse = |text: &String| Value::Object(json::object(text).unwrap_or_default());
+    models().iter().map(parse).collect()
+}
+
 /// Opens the model that a client named. With no name or an empty one, it is the first model that
 /// can do `task`: `generate`, `embed` or `rank`.
 pub fn open_for(task: &str, name: Option<&str>) -> Result<Model> {
@@ -27,9 +33,8 @@ pub fn open_for(task: &str, name: Option<&str>) -> Result<Model> {
         let tasks = model["tasks"].as_array();
         tasks.is_some_and(|tasks| tasks.iter().any(|can| can == task))
     };
-    let described = |text: &String| Value::Object(json::object(text).unwrap_or_default());
     // If none can, the host says so of the default model when it is asked to.
-    let first = models().iter().map(described).find(can);
+    let first = descriptions().into_iter().find(can);
     open(first.as_ref().and_then(|model| model["name"].as_str()))
 }
 

@@ -23,10 +23,12 @@ pub mod jobs;
 pub mod json;
 pub mod key_value;
 mod kinds;
+pub mod logprobs;
 pub mod outbound;
 pub mod reply;
 mod route;
 pub mod sse;
+pub mod written;
 
 pub use bindings::api::sconce::plugin::catalog::Model;
 pub use bindings::api::sconce::plugin::http::{Request, Response};

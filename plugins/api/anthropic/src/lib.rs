@@ -41,18 +41,19 @@ fn create(body: &Fields, response: &Response) -> Result<()> {
     let model = inference::open_for("generate", body.string("model")?)?;
     let ask = Ask::read(body, &model)?;
     body.require("max_tokens", |_, _| Ok(ask.max_tokens))?;
-    let generation = inference::chat(&model, &ask.conversation, &ask.options)?;
+    let generation = inference::chat(&model, &ask.conversation, &ask.options).map_err(|error| {
+        error.about_schema(ask.format_field.as_deref(), &ask.conversation.tools)
+    })?;
     let mut writer = Writer::new(&ask, &context::random_id(""), model.name());
 
     if !ask.stream {
         generation.for_each(|event| writer.gather(event))?;
         return response.send_with(200, headers(), &writer.whole()?.to_string());
     }
-    let keep_alive = context::config(|config| config.integer("keep_alive_ms", 0..=u32::MAX))?;
     let id = context::request_id();
     let failure = |error: &Error| sse::named("error", &error::body(error, &id).to_string());
     response.stream_with(sse::CONTENT_TYPE, headers(), failure, || {
-        response.keep_alive(PING, keep_alive.unwrap_or(0));
+        response.keep_alive(PING, context::keep_alive_ms()?);
         generation.for_each(|event| match writer.events(event)? {
             events if events.is_empty() => Ok(()),
             events if writer.is_finished() => response.finish(events.as_bytes()),
@@ -63,8 +64,8 @@ fn create(body: &Fields, response: &Response) -> Result<()> {
 
 fn count_tokens(body: &Fields, response: &Response) -> Result<()> {
     let model = inference::open_for("generate", body.string("model")?)?;
-    let prompt = inference::render(&model, &Ask::read(body, &model)?.conversation)?;
-    let count = json!({ "input_tokens": model.tokenize(&prompt)?.len() });
+    let prompt = model.prompt_tokens(&Ask::read(body, &model)?.conversation)?;
+    let count = json!({ "input_tokens": prompt.len() });
     response.send_with(200, headers(), &count.to_string())
 }
 

@@ -55,6 +55,8 @@ const REFUSED: [(&str, &str); 4] = [
 pub struct Ask {
     pub conversation: Conversation,
     pub options: String,
+    /// The field that constrains the answer, if one does.
+    pub format_field: Option<String>,
     pub max_tokens: Option<u32>,
     pub stream: bool,
     pub thinking: Shown,
@@ -82,6 +84,7 @@ impl Ask {
         options.extend((thinking.budget).map(|count| ("thinking_budget".into(), count.into())));
         let stops = body.strings("stop_sequences")?;
         options.extend(stops.map(|stops| ("stop".into(), stops.into())));
+        let mut format_field = body.get("constraint").map(|_| "constraint".to_owned());
         // `output_format` is the older place for it.
         if let Some(format) = output.object("format")?.or(body.object("output_format")?) {
             if history.is_prefilled {
@@ -89,6 +92,7 @@ impl Ask {
                 return Err(body.error("messages", complaint));
             }
             options.insert("constraint".into(), constraint(&format)?);
+            format_field = Some(format.path().to_owned());
         }
 
         let mut variables = Object::new();
@@ -105,15 +109,7 @@ impl Ask {
         if history.is_prefilled {
             variables.insert("continue_final_message".into(), true.into());
         }
-        if options
-            .get("tool_choice")
-            .is_some_and(|choice| choice == "none")
-        {
-            variables.insert("tool_choice".into(), "none".into());
-        }
-        if let Some(given) = body.object("chat_template_kwargs")? {
-            variables.extend(given.except(&[]));
-        }
+        let variables = Conversation::variables_for(variables, &options, body)?;
 
         Ok(Self {
             conversation: Conversation {
@@ -122,6 +118,7 @@ impl Ask {
                 variables: Value::Object(variables).to_string(),
             },
             options: Value::Object(options).to_string(),
+            format_field,
             max_tokens,
             stream: body.boolean("stream")?.unwrap_or(false),
             thinking: thinking.shown,

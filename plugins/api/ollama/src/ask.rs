@@ -1,6 +1,7 @@
 //! What requests to `/api/chat` and `/api/generate` have in common.
 
 use sconce_sdk::inference::{self, Generation};
+use sconce_sdk::logprobs::MAX_ALTERNATIVES;
 use sconce_sdk::{Conversation, Error, Fields, Media, Model, Object, Result, Value, context, json};
 
 use crate::{models, truncate};
@@ -51,6 +52,8 @@ pub struct Ask {
     pub began_ms: u64,
     pub variables: Object,
     options: Object,
+    /// The field that constrains the answer, if one does.
+    format_field: Option<&'static str>,
     truncates: bool,
 }
 
@@ -63,9 +66,9 @@ impl Ask {
         if think == Some(false) && !model.has_thinking_switch() {
             options.insert("thinking_budget".into(), 0.into());
         }
-        if let Some(given) = body.object("chat_template_kwargs")? {
-            variables.extend(given.except(&[]));
-        }
+        let variables = Conversation::variables_for(variables, &options, body)?;
+        let has_format = body.get("format").is_some_and(|format| format != "");
+        let format_field = if has_format { "format" } else { "constraint" };
         let by_default = context::config(|config| config.boolean("truncate"))?;
         Ok(Self {
             model,
@@ -74,6 +77,7 @@ impl Ask {
             shows_thinking: think != Some(false),
             began_ms,
             variables,
+            format_field: options.contains_key("constraint").then_some(format_field),
             options,
             truncates: body.boolean("truncate")?.or(by_default) == Some(true),
         })
@@ -86,13 +90,21 @@ impl Ask {
             let wanted = self.options.get("max_tokens").and_then(Value::as_u64);
             truncate::fit(&self.model, conversation, wanted)?;
         }
-        self.start(|options| inference::chat(&self.model, conversation, options))
+        self.start(&conversation.tools, |options| {
+            inference::chat(&self.model, conversation, options)
+        })
     }
 
     /// Starts a generation with the options, and words a refusal of one in Ollama's names.
-    pub fn start(&self, start: impl FnOnce(&str) -> Result<Generation>) -> Result<Generation> {
+    /// `tools` are the conversation's.
+    pub fn start(
+        &self,
+        tools: &[String],
+        start: impl FnOnce(&str) -> Result<Generation>,
+    ) -> Result<Generation> {
         let rename = |error: Error, (theirs, ours)| error.rename_param(ours, theirs);
         start(&json!(self.options).to_string())
+            .map_err(|error| error.about_schema(self.format_field, tools))
             .map_err(|error| RENAMED.into_iter().fold(error, rename))
     }
 }
@@ -128,7 +140,9 @@ fn options(body: &Fields) -> Result<Object> {
         }
     }
 
-    let alternatives = body.integer("top_logprobs", 0..=20)?.unwrap_or(0);
+    let alternatives = body
+        .integer("top_logprobs", 0..=MAX_ALTERNATIVES)?
+        .unwrap_or(0);
     if body.boolean("logprobs")? == Some(true) {
         options.insert("logprobs".into(), alternatives.into());
     }

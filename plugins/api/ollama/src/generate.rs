@@ -55,7 +55,9 @@ pub fn serve(body: &Fields, response: &Response) -> Result<()> {
         let context = memory::write(&conversation.messages);
         return Writer::new(&ask, Shape::Generate(context)).send(&generation, response);
     };
-    let generation = ask.start(|options| inference::complete(&ask.model, &segments, options))?;
+    let generation = ask.start(&[], |options| {
+        inference::complete(&ask.model, &segments, options)
+    })?;
     Writer::new(&ask, Shape::Raw).send(&generation, response)
 }
 

@@ -1,6 +1,7 @@
 //! Models' names, and the routes that describe models.
 
-use sconce_sdk::{Error, Fields, Model, Response, Result, Value, inference, json};
+use sconce_sdk::inference::{self, descriptions};
+use sconce_sdk::{Error, Fields, Model, Response, Result, Value, json};
 use sha2::{Digest, Sha256};
 
 use crate::generate;
@@ -107,11 +108,6 @@ pub fn show(body: &Fields, response: &Response) -> Result<()> {
         "modified_at": loaded_at(&description),
     });
     response.send_json(200, &shown)
-}
-
-fn descriptions() -> Vec<Value> {
-    let parse = |text: &String| Value::Object(json::object(text).unwrap_or_default());
-    inference::models().iter().map(parse).collect()
 }
 
 fn name_of(description: &Value) -> &str {

@@ -5,15 +5,15 @@ use std::mem::take;
 use jiff::Timestamp;
 use sconce_sdk::inference::{Event, Generation, Score, Summary};
 use sconce_sdk::reply::{Change, INVALID_JSON, Kind};
-use sconce_sdk::{Delta, Error, Fields, Message, Reply, Response, Result, Value, context, json};
+use sconce_sdk::written::{self, List};
+use sconce_sdk::{
+    Delta, Error, Fields, Message, Reply, Response, Result, Value, context, json, logprobs,
+};
 
 use crate::ask::Ask;
 use crate::memory;
 
 pub const NDJSON: &str = "application/x-ndjson";
-
-/// For a token too unlikely to have a number, since JSON has no infinity.
-const IMPOSSIBLE: f32 = -9999.0;
 
 /// Which kind of reply it is.
 #[derive(PartialEq)]
@@ -30,8 +30,7 @@ struct Unsent {
     content: String,
     thinking: String,
     calls: Vec<Value>,
-    /// JSON objects between commas. As a `Value`, a long reply's would take tens of megabytes more.
-    logprobs: String,
+    logprobs: List,
 }
 
 /// One reply.
@@ -74,12 +73,11 @@ impl<'a> Writer<'a> {
             generation.for_each(|event| self.accept(event))?;
             return response.send_json_text(200, &self.last_line());
         }
-        let keep_alive = context::config(|config| config.integer("keep_alive_ms", 0..=u32::MAX))?;
         let failure = |error: &Error| format!("{}\n", json!({ "error": error.message }));
         response.stream(NDJSON, failure, || {
             // Clients fail on a blank line, so this is one that adds nothing.
             let idle = self.line(json!({"done": false}));
-            response.keep_alive(idle.as_bytes(), keep_alive.unwrap_or(0));
+            response.keep_alive(idle.as_bytes(), context::keep_alive_ms()?);
             generation.for_each(|event| {
                 self.accept(event)?;
                 let unsent = &self.unsent;
@@ -130,19 +128,11 @@ impl<'a> Writer<'a> {
     }
 
     fn add_score(&mut self, score: &Score) {
-        let token = |bytes: &[u8], logprob: f32| {
-            let logprob = logprob.max(IMPOSSIBLE);
-            json!({"token": String::from_utf8_lossy(bytes), "logprob": logprob, "bytes": bytes})
-        };
-        let mut entry = token(&score.bytes, score.logprob.unwrap_or(IMPOSSIBLE));
-        if !score.top.is_empty() {
-            let top = score.top.iter().map(|top| token(&top.bytes, top.logprob));
-            entry["top_logprobs"] = top.collect();
+        let mut entry = logprobs::entry(score);
+        if let Some(entry) = entry.as_object_mut().filter(|_| score.top.is_empty()) {
+            entry.shift_remove("top_logprobs");
         }
-        if !self.unsent.logprobs.is_empty() {
-            self.unsent.logprobs.push(',');
-        }
-        self.unsent.logprobs += &entry.to_string();
+        self.unsent.logprobs.push(entry);
     }
 
     fn last_line(&mut self) -> String {
@@ -177,8 +167,7 @@ impl<'a> Writer<'a> {
         let keys = keys.filter_map(Value::as_object_mut).flat_map(take);
         let mut line = Value::Object(keys.collect()).to_string();
         if !unsent.logprobs.is_empty() {
-            line.pop();
-            line += &format!(r#","logprobs":[{}]}}"#, unsent.logprobs);
+            line = written::with(line, "logprobs", unsent.logprobs);
         }
         line + "\n"
     }

@@ -17,9 +17,13 @@ pub fn fit(model: &Model, conversation: &mut Conversation, wanted: Option<u64>) 
     let (mut low, mut high, mut tried) = (0, starts.len() - 1, 0);
     while low < high {
         conversation.messages = from(&all, starts[tried]);
-        // A text that is too long to tokenize does not fit either.
-        let tokens = model.tokenize(&inference::render(model, conversation)?);
-        match tokens.is_ok_and(|tokens| tokens.len() as u64 <= room) {
+        let fits = match model.tokenize(&inference::render(model, conversation)?) {
+            Ok(tokens) => tokens.len() as u64 <= room,
+            // It has too much text to tokenize, or too many images.
+            Err(error) if error.status == 400 && error.detail("param") != "model" => false,
+            Err(error) => return Err(error),
+        };
+        match fits {
             true => high = tried,
             false => low = tried + 1,
         }

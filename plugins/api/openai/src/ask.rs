@@ -2,7 +2,7 @@
 
 use std::collections::HashSet;
 
-use sconce_sdk::{Conversation, Fields, Message, Object, Result, Value, agents, json};
+use sconce_sdk::{Conversation, Fields, Message, Model, Object, Result, Value, agents, json};
 
 use crate::options::Options;
 
@@ -11,18 +11,13 @@ pub fn conversation(
     body: &Fields,
     messages: Vec<Message>,
     tools: Vec<Object>,
-    effort: Option<&Value>,
+    effort: Option<&str>,
+    options: &Options,
 ) -> Result<Conversation> {
     let mut variables = Object::new();
     if let Some(effort) = effort {
-        variables.insert("reasoning_effort".into(), effort.clone());
+        variables.insert("reasoning_effort".into(), effort.into());
         variables.insert("enable_thinking".into(), (effort != "none").into());
-    }
-    if body
-        .get("tool_choice")
-        .is_some_and(|choice| choice == "none")
-    {
-        variables.insert("tool_choice".into(), "none".into());
     }
     for key in ["add_generation_prompt", "continue_final_message"] {
         variables.extend(
@@ -30,9 +25,7 @@ pub fn conversation(
                 .map(|value| (key.to_owned(), value.into())),
         );
     }
-    if let Some(given) = body.object("chat_template_kwargs")? {
-        variables.extend(given.except(&[]));
-    }
+    let variables = Conversation::variables_for(variables, options.values(), body)?;
     Ok(Conversation {
         messages: agents::steady(messages),
         tools: tools
@@ -41,6 +34,15 @@ pub fn conversation(
             .collect(),
         variables: Value::Object(variables).to_string(),
     })
+}
+
+/// With the effort `none`, closes the thinking of a model whose template cannot turn it off.
+pub fn forbid_thinking(model: &Model, conversation: &Conversation, options: &mut Options) {
+    let variable = |name| json::key(&conversation.variables, name);
+    let is_off = variable("reasoning_effort") == "none" && variable("enable_thinking") == false;
+    if is_off && !options.has("thinking_budget") && !model.has_thinking_switch() {
+        options.set("thinking_budget", 0);
+    }
 }
 
 /// Sets the options that say which tools may be called, from the field `key`. `name_of` reads the

@@ -11,7 +11,6 @@ mod error;
 mod files;
 mod gbnf;
 mod generations;
-mod logprobs;
 mod models;
 mod options;
 mod page;

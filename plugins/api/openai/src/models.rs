@@ -10,7 +10,7 @@ pub fn is_for_anthropic(request: &Request) -> bool {
 
 /// Every model that the client may use.
 pub fn list(request: &Request) -> Value {
-    let models = inference::models();
+    let models = inference::descriptions();
     let models: Vec<Value> = models.iter().map(|model| entry(request, model)).collect();
     let mut list = json!({"object": "list", "data": models});
     if is_for_anthropic(request) {
@@ -23,11 +23,11 @@ pub fn list(request: &Request) -> Value {
 
 /// One model.
 pub fn retrieve(request: &Request, id: &str) -> Result<Value> {
-    Ok(entry(request, &inference::open(Some(id))?.describe()))
+    let model = inference::open_for("generate", Some(id))?;
+    Ok(entry(request, &json::object(&model.describe())?.into()))
 }
 
-fn entry(request: &Request, description: &str) -> Value {
-    let model = Value::Object(json::object(description).unwrap_or_default());
+fn entry(request: &Request, model: &Value) -> Value {
     let mut entry = json!({
         "id": model["name"],
         "object": "model",

@@ -89,6 +89,10 @@ impl Options {
         Ok(options)
     }
 
+    pub fn values(&self) -> &Object {
+        &self.values
+    }
+
     pub fn has(&self, option: &str) -> bool {
         self.values.contains_key(option)
     }
@@ -114,8 +118,11 @@ impl Options {
         Value::Object(values).to_string()
     }
 
-    /// Has a refusal name the field that the client wrote.
-    pub fn reword(&self, error: Error) -> Error {
+    /// Has a refusal name the field that the client wrote. `tools` are the conversation's.
+    pub fn reword(&self, error: Error, tools: &[String]) -> Error {
+        let source = self.sources.iter().find(|source| source.0 == "constraint");
+        let answer = source.map_or("constraint", |(_, field)| field.as_str());
+        let error = error.about_schema(self.has("constraint").then_some(answer), tools);
         let sources = self.sources.iter();
         sources.fold(error, |error, (option, field)| {
             error.rename_param(option, field)
@@ -176,12 +183,11 @@ mod tests {
     fn a_refusal_names_the_clients_field() {
         let options = read(json!({"stop_token_ids": "x", "guided_regex": "("}));
         let reworded = |option| {
-            options
-                .reword(Error::invalid_param(option, "is bad"))
-                .message
+            let error = Error::invalid_param(option, "is bad");
+            options.reword(error, &[]).detail("param")
         };
-        assert_eq!(reworded("stop_tokens"), "`stop_token_ids` is bad");
-        assert_eq!(reworded("constraint"), "`guided_regex` is bad");
-        assert_eq!(reworded("top_p"), "`top_p` is bad");
+        assert_eq!(reworded("stop_tokens"), "stop_token_ids");
+        assert_eq!(reworded("constraint"), "guided_regex");
+        assert_eq!(reworded("top_p"), "top_p");
     }
 }

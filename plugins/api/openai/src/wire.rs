@@ -1,43 +1,9 @@
 //! What the endpoints' replies share.
 
-use std::fmt::{self, Display};
-
 use sconce_sdk::inference::Summary;
 use sconce_sdk::sse::{self, EventStream};
+pub use sconce_sdk::written::{List, with};
 use sconce_sdk::{Fields, Response, Result, Value, context, json};
-
-/// A JSON list that is kept as text. As `Value`s, a long reply's scores would fill the memory.
-#[derive(Clone, Default)]
-pub struct List(String);
-
-impl List {
-    /// Adds an item, which must display as JSON.
-    pub fn push(&mut self, item: impl Display) {
-        if !self.0.is_empty() {
-            self.0.push(',');
-        }
-        self.0 += &item.to_string();
-    }
-
-    pub fn append(&mut self, other: &Self) {
-        if !other.0.is_empty() {
-            self.push(&other.0);
-        }
-    }
-}
-
-impl Display for List {
-    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(formatter, "[{}]", self.0)
-    }
-}
-
-/// An object that has some keys, with one more whose value is already JSON text.
-pub fn with(object: impl Display, key: &str, value: impl Display) -> String {
-    let mut text = object.to_string();
-    text.pop();
-    text + &format!(r#","{key}":{value}}}"#)
-}
 
 /// What goes around the choices of a chat or text completion.
 pub struct Envelope {
@@ -121,14 +87,10 @@ pub fn finish_reason(reason: &str) -> &'static str {
     }
 }
 
-pub fn keep_alive_ms() -> Result<u32> {
-    Ok(context::config(|config| config.integer("keep_alive_ms", 0..=u32::MAX))?.unwrap_or(0))
-}
-
 /// Answers with the chunks that `produce` writes.
 pub fn stream(response: &Response, produce: impl FnOnce() -> Result<()>) -> Result<()> {
     let stream = EventStream {
-        keep_alive_ms: keep_alive_ms()?,
+        keep_alive_ms: context::keep_alive_ms()?,
         failure: crate::error::event,
     };
     stream.send(response, produce)

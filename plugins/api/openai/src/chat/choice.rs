@@ -3,11 +3,11 @@
 use std::mem::take;
 
 use sconce_sdk::inference::{Event, Summary};
+use sconce_sdk::logprobs;
 use sconce_sdk::reply::{Change, Kind, Reply};
 use sconce_sdk::{Result, Value, json};
 
 use super::request::ChatRequest;
-use crate::logprobs;
 use crate::wire::{self, List};
 
 /// A generation's events, gathered.

@@ -8,8 +8,8 @@ mod request;
 use sconce_sdk::inference::{self, Event};
 use sconce_sdk::{Fields, Model, Response, Result, context};
 
-use crate::generations;
 use crate::wire::{self, Envelope};
+use crate::{ask, generations};
 use reply::Reply;
 pub use request::ChatRequest;
 
@@ -31,7 +31,8 @@ pub fn stream(body: &Fields, response: &Response) -> Result<()> {
 
 fn begin(body: &Fields, object: &str) -> Result<(Model, ChatRequest, Reply)> {
     let model = inference::open_for("generate", body.string("model")?)?;
-    let chat = ChatRequest::read(body)?;
+    let mut chat = ChatRequest::read(body)?;
+    ask::forbid_thinking(&model, &chat.conversation, &mut chat.options);
     let (id, now) = (context::random_id(""), context::now_ms() / 1000);
     let envelope = Envelope::new(body, &format!("chatcmpl-{id}"), object, now, &model.name())?;
     let reply = Reply::new(&chat, envelope, &id);
@@ -44,5 +45,11 @@ fn run(
     each: impl FnMut(usize, Vec<Event>) -> Result<()>,
 ) -> Result<()> {
     let start = |index| inference::chat(model, &chat.conversation, &chat.options.for_choice(index));
-    generations::run(chat.choices, start, each).map_err(|error| chat.options.reword(error))
+    generations::run(chat.choices, start, each).map_err(|error| {
+        let error = chat.options.reword(error, &chat.conversation.tools);
+        match chat.uses_functions {
+            true => error.rename_param("tools", "functions"),
+            false => error,
+        }
+    })
 }

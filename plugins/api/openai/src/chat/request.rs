@@ -1,9 +1,9 @@
 //! Reading a request's body.
 
+use sconce_sdk::logprobs::MAX_ALTERNATIVES;
 use sconce_sdk::{Conversation, Fields, Object, Result};
 
 use super::messages;
-use crate::logprobs::MAX_ALTERNATIVES;
 use crate::options::{self, Options};
 use crate::{ask, generations};
 
@@ -70,10 +70,9 @@ impl ChatRequest {
         if uses_functions {
             options.set("parallel_tool_calls", false);
         }
-        body.string("reasoning_effort")?;
-        let (messages, effort) = (messages::read(body)?, body.get("reasoning_effort"));
+        let (messages, effort) = (messages::read(body)?, body.string("reasoning_effort")?);
         Ok(Self {
-            conversation: ask::conversation(body, messages, tools, effort)?,
+            conversation: ask::conversation(body, messages, tools, effort, &options)?,
             options,
             choices: body.integer("n", 1..=generations::AT_ONCE)?.unwrap_or(1),
             uses_functions,
@@ -159,6 +158,19 @@ pub mod tests {
             variables,
             r#"{"reasoning_effort":"low","enable_thinking":false,"tool_choice":"none","z":1}"#
         );
+    }
+
+    #[test]
+    fn the_template_learns_of_every_way_to_forbid_calls() {
+        let allowed = json!({"mode": "none", "tools": [function("f")]});
+        let choice = json!({"type": "allowed_tools", "allowed_tools": allowed});
+        for fields in [
+            json!({"functions": [{"name": "f"}], "function_call": "none"}),
+            json!({"tools": [function("f")], "tool_choice": choice}),
+        ] {
+            let variables = read(fields).unwrap().conversation.variables;
+            assert_eq!(variables, r#"{"tool_choice":"none"}"#);
+        }
     }
 
     #[test]

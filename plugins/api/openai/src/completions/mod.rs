@@ -79,7 +79,7 @@ fn run(
             &options.for_choice(index % n),
         )
     };
-    generations::run(prompts.len() * n, start, each).map_err(|error| options.reword(error))
+    generations::run(prompts.len() * n, start, each).map_err(|error| options.reword(error, &[]))
 }
 
 fn usage(request: &CompletionRequest, choices: &[Choice]) -> Value {

@@ -2,11 +2,11 @@
 
 use std::collections::HashSet;
 
+use sconce_sdk::logprobs::MAX_ALTERNATIVES;
 use sconce_sdk::{Fields, Model, Result, Segment, Token, Value};
 
 use super::scores::characters;
 use crate::generations;
-use crate::logprobs::MAX_ALTERNATIVES;
 use crate::options::{self, Options};
 use crate::prompts::{self, Prompt};
 
@@ -128,14 +128,23 @@ fn alternatives(body: &Fields, key: &str) -> Result<Option<usize>> {
 
 /// How many of a prompt's last tokens to keep. -1 is as many as leave room for the reply.
 fn keep(body: &Fields, model: &Model) -> Result<Option<usize>> {
-    let keep = match body.integer("truncate_prompt_tokens", -1..=i64::from(u32::MAX))? {
+    const KEY: &str = "truncate_prompt_tokens";
+    let (keep, complaint) = match body.integer(KEY, -1..=i64::from(u32::MAX))? {
+        None => return Ok(None),
         Some(-1) => {
             let reply = options::max_tokens(body)?.unwrap_or(DEFAULT_MAX_TOKENS.into());
-            Some(model.context_length() as i64 - reply.abs())
+            let room = model.context_length() as i64 - reply.abs();
+            (
+                room,
+                "would keep nothing, since `max_tokens` fills the context: lower that",
+            )
         }
-        keep => keep,
+        Some(keep) => (keep, "must be -1, or at least 1"),
     };
-    Ok(keep.map(|keep| keep.max(1) as usize))
+    match keep {
+        1.. => Ok(Some(keep as usize)),
+        _ => Err(body.error(KEY, complaint)),
+    }
 }
 
 struct Preparer<'a> {

@@ -3,9 +3,9 @@
 use std::fmt::{self, Display};
 
 use sconce_sdk::inference::Score;
+use sconce_sdk::logprobs::finite;
 use sconce_sdk::{Object, Value, json};
 
-use crate::logprobs::finite;
 use crate::wire::List;
 
 /// The `logprobs` of a choice: four lists with an entry for each token.

@@ -12,7 +12,7 @@ mod tools;
 use sconce_sdk::inference::{self, Generation};
 use sconce_sdk::{Error, Fields, Message, Model, Response, Result, Segment, context, json, sse};
 
-use crate::{pieces, wire};
+use crate::{ask, pieces, wire};
 use events::Events;
 use output::Output;
 use request::ResponseRequest;
@@ -34,7 +34,7 @@ pub fn stream(body: &Fields, response: &Response) -> Result<()> {
         sse::CONTENT_TYPE,
         |error| events.failure(error),
         || {
-            response.keep_alive(sse::KEEP_ALIVE, wire::keep_alive_ms()?);
+            response.keep_alive(sse::KEEP_ALIVE, context::keep_alive_ms()?);
             let mut output = Output::new(&request, Some(&events));
             generation.for_each(|event| {
                 output.accept(event)?;
@@ -52,7 +52,7 @@ pub fn stream(body: &Fields, response: &Response) -> Result<()> {
 /// `POST /v1/responses/input_tokens`.
 pub fn count(body: &Fields) -> Result<String> {
     let (model, request) = begin(body)?;
-    let tokens = model.tokenize(&inference::render(&model, &request.conversation)?)?;
+    let tokens = model.prompt_tokens(&request.conversation)?;
     Ok(json!({"object": "response.input_tokens", "input_tokens": tokens.len()}).to_string())
 }
 
@@ -60,6 +60,7 @@ fn begin(body: &Fields) -> Result<(Model, ResponseRequest)> {
     let model = inference::open_for("generate", body.string("model")?)?;
     let now = context::now_ms();
     let mut request = ResponseRequest::read(body, pieces::new_key(now), now / 1000, &model.name())?;
+    ask::forbid_thinking(&model, &request.conversation, &mut request.options);
     if store::lifetime_ms()? == 0 {
         request.head["store"] = false.into();
     }
@@ -73,7 +74,8 @@ fn start(model: &Model, request: &mut ResponseRequest) -> Result<Generation> {
                 if error.code == "context_length_exceeded"
                     && request.head["truncation"] == "auto"
                     && drop_oldest_turns(&mut request.conversation.messages) => {}
-            started => return started.map_err(|error| request.options.reword(error)),
+            Err(error) => return Err(request.options.reword(error, &request.conversation.tools)),
+            started => return started,
         }
     }
 }

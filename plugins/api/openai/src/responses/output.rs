@@ -4,6 +4,7 @@ use std::fmt::Display;
 use std::mem::take;
 
 use sconce_sdk::inference::Event;
+use sconce_sdk::logprobs;
 use sconce_sdk::reply::{Block, Change, Kind, Reply};
 use sconce_sdk::{Result, Value, json};
 
@@ -11,7 +12,6 @@ use super::events::Events;
 use super::messages::carried;
 use super::request::ResponseRequest;
 use super::tools::CUSTOM_INPUT;
-use crate::logprobs;
 use crate::wire::{self, List};
 
 pub struct Output<'a> {

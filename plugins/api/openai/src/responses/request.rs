@@ -1,11 +1,11 @@
 //! Reading a request's body.
 
+use sconce_sdk::logprobs::MAX_ALTERNATIVES;
 use sconce_sdk::{Conversation, Fields, Result, Value, json};
 
 use super::tools::Toolbox;
 use super::{input, messages};
 use crate::ask;
-use crate::logprobs::MAX_ALTERNATIVES;
 use crate::options::{self, Options};
 
 /// The fields of this endpoint alone that are no options.
@@ -79,10 +79,11 @@ impl ResponseRequest {
         if messages.is_empty() {
             return Err(body.error("input", "must hold at least one message"));
         }
-        let effort = body
-            .object("reasoning")?
-            .and_then(|reasoning| reasoning.get("effort"));
-        let conversation = ask::conversation(body, messages, functions, effort)?;
+        let effort = match body.object("reasoning")? {
+            Some(reasoning) => reasoning.string("effort")?,
+            None => None,
+        };
+        let conversation = ask::conversation(body, messages, functions, effort, &options)?;
         input::complete(&mut input[earlier..], &key);
         Ok(Self {
             head: head(body, &key, created, model)?,

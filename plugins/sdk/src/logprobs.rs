@@ -1,7 +1,7 @@
-//! Scores, as chat completions and responses write them.
+//! Scores, in the shape that OpenAI gave them and that others took over.
 
-use sconce_sdk::inference::Score;
-use sconce_sdk::{Value, json};
+use crate::inference::Score;
+use crate::{Value, json};
 
 /// The host's limit, and OpenAI's.
 pub const MAX_ALTERNATIVES: usize = 20;
@@ -9,6 +9,7 @@ pub const MAX_ALTERNATIVES: usize = 20;
 /// What OpenAI writes for a token too unlikely to have a number, since JSON has no infinity.
 const IMPOSSIBLE: f32 = -9999.0;
 
+/// A log probability that JSON can hold.
 pub fn finite(logprob: f32) -> f32 {
     logprob.max(IMPOSSIBLE)
 }
