@@ -53,7 +53,8 @@ pub trait Model: Send {
     fn forward(&mut self, batch: &[Chunk<'_>]) -> Result<Vec<f32>, Error>;
 
     /// Whether it keeps what it knows of each sequence itself, and nothing in the pages. Then no
-    /// pages are shared, and no tokens are guessed, since it could not take them back.
+    /// pages are shared, and no tokens are guessed, since it could not take them back. It may still
+    /// be asked again for a sequence's last token alone, after a grammar's mask came late.
     fn has_own_state(&self) -> bool {
         false
     }

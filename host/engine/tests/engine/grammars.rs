@@ -130,7 +130,19 @@ fn replies_are_the_same_with_guesses_and_when_pages_run_out() {
 
 #[test]
 fn a_late_mask_holds_up_nobody_and_changes_nothing() {
-    let engine = echoing().start(EngineConfig::default());
+    assert_late_masks_are_harmless(echoing());
+}
+
+#[test]
+fn a_late_mask_does_not_split_a_prompt_that_is_read_both_ways() {
+    assert_late_masks_are_harmless(Toy {
+        needs_whole_prompt: true,
+        ..echoing()
+    });
+}
+
+fn assert_late_masks_are_harmless(toy: Toy) {
+    let engine = toy.start(EngineConfig::default());
     let (request, bystander) = (in_pairs("{30}", 1), seeded(text(2, 10), 3, 3));
     let (expected, mut tokens) = (reply(&engine, &request), Vec::new());
     let mut generation = engine.submit(request).unwrap();
@@ -144,7 +156,7 @@ fn a_late_mask_holds_up_nobody_and_changes_nothing() {
             _ => {}
         }
     }
-    assert_eq!(tokens, expected.tokens);
+    assert_eq!((tokens.len(), tokens), (60, expected.tokens));
 }
 
 #[test]

@@ -15,7 +15,14 @@ pub(super) struct Cached {
     graph: Graph,
     context_length: usize,
     /// By each sequence's first page. `None` once the graph has failed on it.
-    states: HashMap<u32, Option<State>>,
+    states: HashMap<u32, Option<Kept>>,
+}
+
+#[derive(Default)]
+struct Kept {
+    state: State,
+    /// The logits of its last token, since that cannot be taken out of the past to compute it again.
+    last_row: Vec<f32>,
 }
 
 impl Cached {
@@ -27,7 +34,11 @@ impl Cached {
         }
     }
 
-    fn advance(&self, state: &mut State, chunk: &Chunk<'_>) -> Result<Vec<f32>, Problem> {
+    fn advance(&self, kept: &mut Kept, chunk: &Chunk<'_>) -> Result<Vec<f32>, Problem> {
+        let Kept { state, last_row } = kept;
+        if chunk.start < state.len {
+            return Ok(last_row.clone());
+        }
         let block = self.graph.signature.fixed_len.unwrap_or(BLOCK_TOKENS);
         let first_output = chunk.tokens.len() - chunk.outputs;
         let end = match chunk.outputs {
@@ -43,6 +54,7 @@ impl Cached {
                     .run(&chunk.tokens[state.len..next], state, wanted)?,
             );
         }
+        *last_row = logits[logits.len().saturating_sub(self.vocab_size())..].to_vec();
         Ok(logits)
     }
 }
@@ -82,7 +94,7 @@ impl Model for Cached {
                 .states
                 .remove(&chunk.pages[0])
                 .filter(|_| chunk.start > 0);
-            let mut state = known.unwrap_or_else(|| Some(State::default()));
+            let mut state = known.unwrap_or_else(|| Some(Kept::default()));
             match state.as_mut().map(|state| self.advance(state, chunk)) {
                 Some(Ok(rows)) => logits.extend(rows),
                 failure => {

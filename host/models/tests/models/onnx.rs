@@ -114,6 +114,24 @@ fn several_rows_at_once_are_those_of_each_position() {
 }
 
 #[test]
+fn the_last_token_can_be_asked_for_again() {
+    let tokens = &reference().tokens[..22];
+    for name in ["past.onnx", "past_int8.onnx", "fixed.onnx"] {
+        let mut model = graph(name).model;
+        let mut row = |start, end, page| {
+            let pages = [page];
+            let batch = [chunk(&tokens[..end], start, &pages, 1)];
+            model.forward(&batch).unwrap()
+        };
+        for (start, end) in [(0, 20), (20, 21), (21, 22)] {
+            let expected = row(start, end, 0);
+            assert_eq!(row(start, end, 1), expected, "{name}");
+            assert_eq!(row(end - 1, end, 1), expected, "{name}");
+        }
+    }
+}
+
+#[test]
 fn a_sequence_that_the_graph_fails_on_fails_alone() {
     // Its table of rotations ends at 256.
     let (mut model, tokens) = (graph("fused.onnx").model, [5; 300]);
