@@ -5,7 +5,7 @@ use super::{GRAPH_FILES, Source, tags};
 use crate::checkpoint::{self, INDEX_FILE, SINGLE_FILE};
 use crate::error::{Error, InFile};
 use crate::fields::Fields;
-use crate::{bert, files, info, load, onnx};
+use crate::{bert, files, info, load, onnx, vision};
 
 const CONFIG_FILE: &str = "config.json";
 
@@ -84,7 +84,8 @@ fn get_folder(repository: &Repository<'_>, wanted: Wanted) -> Result<(), Error> 
     load::check_config(&config).in_file(&path)?;
 
     get_tokenizer(repository, "", wanted)?;
-    if config.value("vision_config").is_some() {
+    let model_type = config.get("model_type").in_file(&path)?.unwrap_or("");
+    if config.value("vision_config").is_some() || vision::MODEL_TYPES.contains(&model_type) {
         repository.get_any(&IMAGE_FILES)?;
     }
     if bert::is_bert(&config) {

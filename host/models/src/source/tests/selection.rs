@@ -51,6 +51,18 @@ fn pickles_and_sentencepiece_files_come_only_when_there_is_nothing_newer() {
 }
 
 #[test]
+fn a_model_with_the_usual_tower_brings_its_image_settings() {
+    let mut files = files_of("tiny-minicpm-v", "");
+    let mut config: serde_json::Value = serde_json::from_slice(&files["config.json"]).unwrap();
+    config.as_object_mut().unwrap().remove("vision_config");
+    files.insert("config.json".into(), config.to_string().into_bytes());
+    let setup = Setup::with(files);
+    setup.fetch("owner/model").unwrap();
+    let downloads = setup.downloads();
+    assert!(downloads.contains(&"preprocessor_config.json".to_owned()));
+}
+
+#[test]
 fn a_graph_brings_its_data_and_a_tokenizer_comes_alone() {
     let mut files = files_of("tiny-llama", "");
     files.extend(files_of("tiny-onnx", "onnx/"));
