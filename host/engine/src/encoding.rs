@@ -5,14 +5,13 @@
 
 use std::{
     collections::{BTreeMap, VecDeque},
-    panic::{AssertUnwindSafe, catch_unwind},
     time::{Duration, Instant},
 };
 
 use sconce_models::{Input, Model};
 use tokio::sync::mpsc::{UnboundedReceiver, UnboundedSender, unbounded_channel};
 
-use crate::{EngineConfig, Error, Owner, engine::Ticket};
+use crate::{EngineConfig, Error, Owner, engine::Ticket, error::guarded};
 
 /// Something that happened to a request's inputs. Each kind comes in the order of the inputs.
 #[derive(Debug, Clone, PartialEq)]
@@ -180,9 +179,7 @@ impl Jobs {
 impl Batch {
     /// However it fails, it costs one batch and not the engine.
     pub fn compute(&self, model: &mut dyn Model) -> Result<Vec<Vec<f32>>, Error> {
-        let outputs = catch_unwind(AssertUnwindSafe(|| model.encode(&self.inputs)))
-            .map_err(|_| Error::model("it panicked, and the server's log says where"))?
-            .map_err(Error::model)?;
+        let outputs = guarded(|| model.encode(&self.inputs).map_err(Error::model))?;
         match (self.inputs.len(), outputs.len()) {
             (expected, found) if expected == found => Ok(outputs),
             (expected, found) => Err(Error::Model(format!(

@@ -1,5 +1,7 @@
 //! Why the engine refused or failed a request.
 
+use std::panic::{AssertUnwindSafe, catch_unwind};
+
 /// Its text is the whole message for a person.
 #[derive(Debug, Clone, PartialEq, thiserror::Error)]
 pub enum Error {
@@ -51,6 +53,12 @@ impl Error {
         }
         Self::Model(cause)
     }
+}
+
+/// Runs a model's code, whose panic must not end the engine.
+pub(crate) fn guarded<T>(run: impl FnOnce() -> Result<T, Error>) -> Result<T, Error> {
+    catch_unwind(AssertUnwindSafe(run))
+        .unwrap_or_else(|_| Err(Error::model("it panicked, and the server's log says where")))
 }
 
 pub(crate) fn check_tokens<'a>(

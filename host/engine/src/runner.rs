@@ -1,13 +1,12 @@
 //! Runs a model, and samples beside its logits when they are on a device.
 
-use std::panic::{AssertUnwindSafe, catch_unwind};
-
 use candle_core::Device;
 use sconce_kernels::draw::{self, Answers, Op};
 use sconce_models::{Chunk, Model};
 
 use crate::{
     Error,
+    error::guarded,
     sampling::{Row, check_device},
 };
 
@@ -55,8 +54,7 @@ impl Runner {
             let answers = draw::run(&logits, &jobs()).map_err(Error::model)?;
             Ok(Rows::Device(answers))
         };
-        catch_unwind(AssertUnwindSafe(run))
-            .unwrap_or_else(|_| Err(Error::model("it panicked, and the server's log says where")))
+        guarded(run)
     }
 }
 

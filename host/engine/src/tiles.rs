@@ -2,14 +2,11 @@
 //!
 //! A tower takes seconds, so it runs a slice at a time, between the steps of other sequences.
 
-use std::{
-    panic::{AssertUnwindSafe, catch_unwind},
-    time::{Duration, Instant},
-};
+use std::time::{Duration, Instant};
 
 use sconce_models::{Embedded, Progress};
 
-use crate::{Error, sequence::Sequence};
+use crate::{Error, error::guarded, sequence::Sequence};
 
 /// Slices that are quicker than this, as on a GPU, follow each other without a step between.
 const TURN_TIME: Duration = Duration::from_millis(5);
@@ -74,9 +71,7 @@ impl Tiles {
             let Some(tile) = self.unread(computed).next().map(|next| next.tile.clone()) else {
                 break;
             };
-            catch_unwind(AssertUnwindSafe(|| tile.advance(&mut self.progress)))
-                .map_err(|_| Error::model("it panicked, and the server's log says where"))?
-                .map_err(Error::model)?;
+            guarded(|| tile.advance(&mut self.progress).map_err(Error::model))?;
             finished += u64::from(tile.is_encoded());
         }
         Ok(finished)
