@@ -118,6 +118,45 @@ fn a_crowd_that_is_paused_and_guessed_for_gets_the_replies_that_each_gets_alone(
 }
 
 #[test]
+fn penalties_count_the_same_tokens_beside_an_image_cached_or_not() {
+    let loaded = on_cpu();
+    let engine = Engine::start(on_cpu().model, EngineConfig::default()).unwrap();
+    let greedy = |penalty: Option<Stage>| {
+        let mut plan = Plan::default();
+        for stage in penalty.into_iter().chain([Stage::TopK(1)]) {
+            plan.push(stage, loaded.tokenizer.vocab_size()).unwrap();
+        }
+        let request = Request {
+            plan,
+            logprobs: Some(20),
+            ..about(&loaded, &ALIKE[..1], 40)
+        };
+        (reply(&engine, &request), request.prompt)
+    };
+    let repetition = Stage::RepetitionPenalty {
+        factor: 1e6,
+        window: None,
+    };
+    let frequency = Stage::FrequencyPenalty {
+        frequency: 1e6,
+        presence: 0.0,
+    };
+    // Each is so strong that it bans what it counts, and only the first counts the prompt.
+    let penalized = [(repetition, true), (frequency, false)].map(|(penalty, counts_prompt)| {
+        let (found, prompt) = greedy(Some(penalty));
+        let mut seen = if counts_prompt { prompt } else { Vec::new() };
+        for score in &found.scores {
+            let likeliest = score.top.iter().find(|(token, _)| !seen.contains(token));
+            assert_eq!(likeliest.map(|(token, _)| *token), Some(score.token));
+            seen.push(score.token);
+        }
+        assert_eq!(found.scores.len(), 40);
+        found.tokens
+    });
+    assert!(!penalized.contains(&greedy(None).0.tokens));
+}
+
+#[test]
 fn the_device_s_path_reads_an_image_as_the_cpu_does() {
     let scores = |loaded: LoadedModel| {
         let request = Request {
