@@ -262,3 +262,28 @@ fn a_thinking_budget_spells_out_a_tag_that_is_text() {
     ));
     assert_eq!(parts(&reply), ["xxx", "xx"]);
 }
+
+#[test]
+fn a_thinking_budget_stands_aside_for_a_reply_that_does_not_begin_to_think() {
+    let reply = |when: &str, before: usize| {
+        let close = json!({ "logits": { "</think>": 2, "!": 1 } });
+        let mut tokens = vec![json!("x"); before];
+        tokens.extend([
+            json!({ "marker": "<think>" }),
+            json!("a"),
+            json!("b"),
+            json!("c"),
+            close,
+        ]);
+        json!({ "when": when, "tokens": tokens })
+    };
+    let server = Setup::script(json!({
+        "markers": ["<|end|>", "<think>", "</think>"],
+        "replies": [reply("soon", 63), reply("late", 64)],
+    }))
+    .start();
+    for (content, thought) in [("soon", "a"), ("late", "abc")] {
+        let fields = json!({ "thinking_budget": 1, "max_tokens": 99 });
+        assert_eq!(parts(&server.chat(&ask(content, fields)))[0], thought);
+    }
+}

@@ -33,14 +33,17 @@ pub fn answer(options: &Fields) -> Result<Option<String>> {
     let Some(constraint) = options.object(CONSTRAINT)? else {
         return Ok(None);
     };
-    let mut entries = constraint.entries();
-    let only = entries.next().filter(|_| entries.next().is_none());
-    match only.map(|(kind, value)| (kind.as_str(), value)) {
-        Some(("json_schema", schema @ (Value::Object(_) | Value::Bool(_)))) => {
-            Ok(Some(json(schema)))
+    match ["json_schema", "regex", "lark"].map(|kind| constraint.get(kind)) {
+        [
+            Some(schema @ (Value::Object(_) | Value::Bool(_))),
+            None,
+            None,
+        ] => Ok(Some(json(schema))),
+        [None, Some(Value::String(pattern)), None] => Ok(Some(regex(pattern))),
+        [None, None, Some(Value::String(grammar))] => {
+            let grammar = grammar.trim_start_matches('\u{feff}');
+            Ok(Some(format!("%lark {{\n{grammar}\n}}")))
         }
-        Some(("regex", Value::String(pattern))) => Ok(Some(regex(pattern))),
-        Some(("lark", Value::String(grammar))) => Ok(Some(format!("%lark {{\n{grammar}\n}}"))),
         _ => Err(Error::invalid_param(
             CONSTRAINT,
             "must have exactly one of `json_schema` (a schema), `regex` and `lark` (strings)",
@@ -133,6 +136,12 @@ mod tests {
     fn a_regex_cannot_end_its_literal() {
         let embedded = embed(json!({"regex": "a/b\\/c\\\\/\n\\d\\."})).unwrap();
         assert_eq!(embedded.unwrap(), r"/a\/b\/c\\\/\n[0-9]\./");
+    }
+
+    #[test]
+    fn what_the_host_overlooks_is_overlooked_here() {
+        let odd = embed(json!({"lark": "\u{feff}start: A", "regex": null, "note": 1}));
+        assert_eq!(odd.unwrap().unwrap(), "%lark {\nstart: A\n}");
     }
 
     #[test]

@@ -3,7 +3,7 @@
 use serde_json::{Value, json};
 
 use super::{Model, calls, planned, serving, tools};
-use crate::harness::{Server, assert_contains, merged};
+use crate::harness::{Server, Setup, ask, assert_contains, merged};
 
 fn schema() -> Value {
     let schema = json!({
@@ -210,4 +210,19 @@ fn thinking_that_runs_out_is_closed_and_the_answer_still_fits() {
         assert!((1..=8).contains(&thought.len()), "{message}");
         assert_eq!(message["content"], "0/a");
     }
+}
+
+#[test]
+fn a_forced_call_is_refused_where_no_formatter_would_force_it() {
+    let server = Setup::hello().start();
+    let without = json!({ "tools": tools(false), "use_plugins": { "formatters": ["reasoning"] } });
+    for choice in [required(), named("plan")] {
+        let refusal = server.chat(&ask("Go", merged(without.clone(), choice)));
+        assert_contains(
+            &refusal.openai_error(400, "invalid_request"),
+            "cannot be honoured",
+        );
+        assert_eq!(refusal.json()["error"]["param"], "tool_choice");
+    }
+    assert_eq!(server.chat(&ask("Go", without)).status, 200);
 }

@@ -13,11 +13,17 @@ use crate::{Error, ServedModel};
 /// The JSON of all options together. A bias for every token of a large vocabulary fits.
 const MAX_OPTIONS_BYTES: usize = 4 << 20;
 
+/// The longest name of an option that an error quotes.
+const MAX_NAME_CHARS: usize = 100;
+
 /// The most memory that a byte of JSON takes once it is parsed.
 const PARSED_BYTES_PER_BYTE: usize = size_of::<Value>() / 2;
 
 /// Marks the keys that samplers and formatters pass to each other, which no client may set.
 pub(super) const RESERVED_PREFIX: &str = "sconce:";
+
+/// Names the options that must not be ignored. A plugin that honours one takes it off the list.
+const REQUIRED_OPTIONS: &str = "required_options";
 
 /// What the API plugin gave, with what other plugins have set since.
 pub(super) struct Options {
@@ -112,6 +118,16 @@ impl Options {
         stop_tokens.dedup();
 
         let string = |value: &Value| value.as_str().map(str::to_owned);
+        let names = |value: &Value| list(value, string);
+        let ignored = self.read(REQUIRED_OPTIONS, "a list of names of options", names)?;
+        if let Some(name) = ignored.iter().flatten().find(|name| self.has(name)) {
+            let name: String = name.chars().take(MAX_NAME_CHARS).collect();
+            let message = format!(
+                "`{name}` cannot be honoured by the samplers and formatters of this request; leave \
+                 it out, or check `{PICK_OPTION}` and the model's binding"
+            );
+            return Err(Error::invalid_option(&name, message));
+        }
         let stop_strings = self.read("stop", "a list of strings", |value| list(value, string))?;
         let alternatives = |value: &Value| count(value).filter(|&top| top <= MAX_TOP_LOGPROBS);
         let expected = format!("a whole number from 0 to {MAX_TOP_LOGPROBS}");

@@ -76,6 +76,9 @@ impl Tools {
                 return Err(choice.error("type", "must be \"auto\", \"any\", \"tool\" or \"none\""));
             }
         };
+        if chosen != "auto" && chosen != "none" {
+            options.insert("required_options".into(), json!(["tool_choice"]));
+        }
         options.insert("tool_choice".into(), chosen);
         if choice.boolean("disable_parallel_tool_use")? == Some(true) {
             options.insert("parallel_tool_calls".into(), false.into());

@@ -87,6 +87,9 @@ pub fn choose_tools(
     };
     let parallel = body.boolean("parallel_tool_calls")?;
     if !tools.is_empty() {
+        if choice != "auto" && choice != "none" {
+            options.set("required_options", ["tool_choice"]);
+        }
         options.set_from(key, "tool_choice", choice);
         options.set("parallel_tool_calls", parallel.unwrap_or(true));
     } else if choice == "required" {

@@ -16,13 +16,22 @@ use parse::Parser;
 use request::{Choice, Request};
 use tags::Tags;
 
+/// The host refuses a request while this names an option that no plugin has taken on.
+const REQUIRED_OPTIONS: &str = "required_options";
+const OPTIONS: [&str; 2] = ["tool_choice", "parallel_tool_calls"];
+
 impl Formatter for Parser {
     fn begin(turn: &Turn) -> Result<Option<Self>> {
         let model = turn.model();
         let chosen =
             context::config(|config| per_model(config, "syntax", &model, CallSyntax::read))?;
         let options = json::object(&turn.options())?;
-        let Some(request) = Request::read(&turn.tools(), &Fields::new(&options))? else {
+        let options = Fields::new(&options);
+        if let Some(mut names) = options.strings(REQUIRED_OPTIONS)? {
+            names.retain(|name| !OPTIONS.contains(name));
+            turn.set_option(REQUIRED_OPTIONS, &json!(names).to_string())?;
+        }
+        let Some(request) = Request::read(&turn.tools(), &options)? else {
             return Ok(None);
         };
         let syntax = chosen

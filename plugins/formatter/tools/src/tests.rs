@@ -342,6 +342,16 @@ fn a_choice_that_cannot_be_met_is_refused() {
 }
 
 #[test]
+fn an_odd_schema_still_gets_a_grammar_with_each_argument_once() {
+    let parameters = json!({"properties": {"a": [{"$ref": "#"}]}, "required": ["b", "b"]});
+    let tools = [json!({"name": "f", "strict": true, "parameters": parameters}).to_string()];
+    let request = Request::read(&tools, &Fields::new(&Default::default()));
+    let tags = Tags::of(QwenXml, &[]).unwrap();
+    let grammar = crate::grammar::for_tags(&request.unwrap().unwrap(), &tags);
+    assert_eq!(grammar.unwrap().unwrap().matches("_f_b:").count(), 1);
+}
+
+#[test]
 fn however_a_reply_is_cut_the_result_is_the_same() {
     let samples = samples();
     let mut random = fastrand::Rng::with_seed(7);

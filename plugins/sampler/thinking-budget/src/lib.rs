@@ -10,12 +10,17 @@ use tag::{Tag, Tail};
 /// A character has at most this many more bytes after its first.
 const MAX_OVERRUN: usize = 3;
 
+/// A model that has not begun to think after so many tokens is answering. Any tag fits, byte by byte.
+const MAX_TOKENS_BEFORE: usize = 64;
+
 struct Budget {
     model: Model,
     open: Tag,
     close: Tag,
     budget: usize,
     used: usize,
+    /// The tokens before the reasoning.
+    before: usize,
     tail: Tail,
     state: State,
     /// Whether it has had to step in.
@@ -49,6 +54,7 @@ impl Sampler for Budget {
             model,
             budget,
             used: 0,
+            before: 0,
             tail: Tail::default(),
             state: match reasoning.boolean("inside")? {
                 Some(true) => State::Thinking,
@@ -64,7 +70,8 @@ impl Sampler for Budget {
             self.tail.push(token, &bytes);
             match self.state {
                 State::Outside if self.tail.completes(&self.open) => self.state = State::Thinking,
-                State::Outside => {}
+                State::Outside if self.has_closed => {}
+                State::Outside => self.before += 1,
                 // It kept to its budget, so the engine may go on alone, and guess ahead again.
                 State::Thinking if self.tail.completes(&self.close) && !self.has_closed => {
                     return Ok(false);
@@ -87,7 +94,8 @@ impl Sampler for Budget {
             }
             State::Closing(done) => self.force(done, logits)?,
             State::Outside if self.has_closed => self.forbid_markers(logits)?,
-            _ => {}
+            State::Outside => return Ok(self.before < MAX_TOKENS_BEFORE),
+            State::Thinking => {}
         }
         Ok(true)
     }

@@ -178,6 +178,14 @@ mod tests {
     }
 
     #[test]
+    fn tools_that_may_not_be_called_are_left_out() {
+        let mut chat = conversation(&[("user", "a")]);
+        chat.tools = vec![r#"{"name":"f"}"#.into()];
+        chat.variables = r#"{"tool_choice": "none"}"#.into();
+        assert_eq!(shown(One, chat), "a«[gMASK]<sop>»");
+    }
+
+    #[test]
     fn tools_are_written_into_the_messages() {
         let mut chat = conversation(&[("user", "a"), ("assistant", "b"), ("tool", "sun")]);
         chat.tools = vec![r#"{"name":"f"}"#.into()];

@@ -36,8 +36,9 @@ impl Chat {
             prompts.unwrap_or(true).then(String::new)
         };
         let tools = &conversation.tools;
+        let may_call = (variables.get("tool_choice")).is_none_or(|choice| choice != "none");
         Ok(Self {
-            instructions: (!tools.is_empty())
+            instructions: (may_call && !tools.is_empty())
                 .then(|| Frame::tools(CallSyntax::Hermes).around(tools)),
             turns,
             reply,

@@ -12,8 +12,8 @@ use crate::request::{Choice, Request, Tool};
 use crate::schema;
 use crate::tags::{Role, Tags};
 
-/// All options together may have 4 MiB, and this one grows when it is escaped.
-const MAX_GRAMMAR_BYTES: usize = 3 << 20;
+/// The host takes no larger constraint.
+const MAX_GRAMMAR_BYTES: usize = 2 << 20;
 
 /// Mistral's models write an id for each call, if they were trained to.
 const CALL_ID: &str = "/[a-zA-Z0-9]{9}/";

@@ -1,5 +1,7 @@
 //! Calls with a tag around each argument.
 
+use std::collections::BTreeSet;
+
 use sconce_sdk::{Error, Result, Value, json};
 use sconce_syntax::CallSyntax;
 use sconce_syntax::lark::{Rules, literal};
@@ -60,7 +62,7 @@ impl Writer<'_> {
             return Err(Error::invalid_param("tools", &complaint));
         }
         let required = object["required"].as_array().into_iter().flatten();
-        let required: Vec<&str> = required.filter_map(Value::as_str).collect();
+        let required: BTreeSet<&str> = required.filter_map(Value::as_str).collect();
         let properties = object["properties"].as_object();
 
         let listed = properties
@@ -76,7 +78,7 @@ impl Writer<'_> {
             let value = self.value(tool, &root, key, schema);
             let about = format!("{}_{key}", tool.name);
             written += &rules.rule(&about, &self.argument(&literal(key), &value));
-            written += if required.contains(&key) { " " } else { "? " };
+            written += if required.contains(key) { " " } else { "? " };
             check_size(rules)?;
         }
         Ok(Some(written))
@@ -121,7 +123,8 @@ fn standalone(root: &Value, part: &Value) -> Value {
     } else {
         part.clone()
     };
-    if !schema::rebase(&mut part, PLACE) {
+    // The host refuses what is no schema.
+    if !part.is_object() || !schema::rebase(&mut part, PLACE) {
         return part;
     }
     let mut root = root.clone();
