@@ -34,8 +34,10 @@ pub(super) fn prepare(
             let written;
             (written, rest) = rest.split_at(values.byte_offset());
             let schema = schema::prepare(&given);
+            // A `~` in a description must not be taken for Lark's, which makes masks slower.
+            let text = schema.to_string().replace('~', r"\u007e");
             // Its line breaks stay, so that errors have the right line numbers.
-            prepared += &format!(" {}{schema}", "\n".repeat(written.matches('\n').count()));
+            prepared += &format!(" {}{text}", "\n".repeat(written.matches('\n').count()));
             schemas.push(schema);
         }
     }

@@ -5,7 +5,7 @@ use std::{
     time::{Duration, Instant},
 };
 
-use llguidance::{TokenParser, api::TopLevelGrammar, regex_to_lark};
+use llguidance::{ParserFactory, TokenParser, api::TopLevelGrammar, regex_to_lark};
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
@@ -42,7 +42,7 @@ impl Constraint {
                     "" => r#"start: """#.to_owned(),
                     regex => format!("start: /{}/", regex_to_lark(regex, "dw")),
                 };
-                compile(TopLevelGrammar::from_lark(grammar), vocabulary).map_err(|cause| {
+                lark_parser(grammar, vocabulary).map_err(|cause| {
                     // The place is in the grammar above, which the client never saw.
                     let placed = cause.strip_prefix("at ").and_then(|at| at.split_once(": "));
                     refusal("regex", placed.map_or(&*cause, |(_, rest)| rest).to_owned())
@@ -52,7 +52,7 @@ impl Constraint {
                 let prepared = lark::prepare(given, &vocabulary.markers);
                 let (grammar, schemas) =
                     prepared.map_err(|cause| Error::Invalid(refusal("grammar", cause)))?;
-                compile(TopLevelGrammar::from_lark(grammar), vocabulary).map_err(|cause| {
+                lark_parser(grammar, vocabulary).map_err(|cause| {
                     let mut alone = schemas.into_iter();
                     let at_fault = alone.find_map(|one| schema_parser(one, vocabulary).err());
                     at_fault.unwrap_or_else(|| refusal("grammar", cause))
@@ -63,13 +63,23 @@ impl Constraint {
     }
 }
 
-fn compile(grammar: TopLevelGrammar, vocabulary: &Vocabulary) -> Result<TokenParser, String> {
-    let parser = vocabulary.factory.create_parser(grammar);
+fn lark_parser(grammar: String, vocabulary: &Vocabulary) -> Result<TokenParser, String> {
+    let factory = vocabulary.factory_for(&grammar)?;
+    compile(TopLevelGrammar::from_lark(grammar), factory)
+}
+
+fn compile(grammar: TopLevelGrammar, factory: &ParserFactory) -> Result<TokenParser, String> {
+    let parser = factory.create_parser(grammar);
     parser.map_err(|error| in_one_line(&error.root_cause().to_string()))
 }
 
 fn schema_parser(root: Value, vocabulary: &Vocabulary) -> Result<TokenParser, String> {
-    let attempt = |schema| compile(TopLevelGrammar::from_json_schema(schema), vocabulary);
+    let attempt = |schema| {
+        compile(
+            TopLevelGrammar::from_json_schema(schema),
+            &vocabulary.factory,
+        )
+    };
     attempt(root.clone()).map_err(|cause| {
         let place = innermost(&root, |part| {
             attempt(part).is_err_and(|other| other == cause)

@@ -197,6 +197,18 @@ fn long_bounded_strings_and_wide_objects_can_be_followed() {
 }
 
 #[test]
+fn a_negated_terminal_that_doubles_forty_times_is_followed_at_once() {
+    let level = |at| format!("D{}: \"a\" D{at} \"d\" | \"b\" D{at} \"c\"\n", at + 1);
+    let levels = String::from_iter((0..40).map(level));
+    let grammar = format!("start: /x/ t\nt: T\nT: /(?s:.*)/ & ~D40\nD0: \"a\"\n{levels}");
+    let allowed = after(&mut matcher(&Lark(grammar), &[END]), &tokens("x"));
+    assert!(allowed.contains(&SPACED_YES));
+
+    let home = Lark(r#"start: %json {"const": "\\~/"}"#.into());
+    assert!(accepts(&home, r#""\\~/""#));
+}
+
+#[test]
 fn a_refusal_names_the_part() {
     let tags = json!({"type": "array", "uniqueItems": true});
     let nested = json!({"properties": {"ok": {}, "a/b": {"anyOf": [{"type": "null"}, tags]}}});

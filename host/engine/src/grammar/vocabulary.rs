@@ -1,6 +1,9 @@
 //! A model's tokens, as a grammar sees them.
 
-use std::{collections::HashMap, sync::Arc};
+use std::{
+    collections::HashMap,
+    sync::{Arc, OnceLock},
+};
 
 use llguidance::{
     ParserFactory,
@@ -23,6 +26,7 @@ const MAX_TOKEN_BYTES: usize = 1000;
 /// good part of a second to build, so make one only when it is needed, and keep it.
 pub struct Vocabulary {
     pub(super) factory: ParserFactory,
+    unsliced: OnceLock<Result<ParserFactory, String>>,
     /// By their spellings.
     pub(super) markers: HashMap<String, u32>,
 }
@@ -71,6 +75,28 @@ impl Vocabulary {
             ..ParserLimits::default()
         };
         let markers = markers.collect();
-        Ok(Self { factory, markers })
+        Ok(Self {
+            factory,
+            unsliced: OnceLock::new(),
+            markers,
+        })
+    }
+
+    /// The factory for a Lark grammar. To allow a whole slice of the vocabulary at once, llguidance
+    /// measures what a `~` negates, with no limit on time or stack: forty short terminals can take
+    /// it days. So such a grammar goes without slices.
+    pub(super) fn factory_for(&self, lark: &str) -> Result<&ParserFactory, String> {
+        if !lark.contains('~') {
+            return Ok(&self.factory);
+        }
+        let build = || {
+            self.factory
+                .with_slices(&[])
+                .map_err(|error| error.to_string())
+        };
+        self.unsliced
+            .get_or_init(build)
+            .as_ref()
+            .map_err(String::clone)
     }
 }
