@@ -91,11 +91,11 @@ fn one_request_more_than_the_queue_holds_is_refused_at_once() {
 #[test]
 fn a_full_sandbox_is_a_503_in_the_plugins_words() {
     // A chat takes one for the API plugin, and one for each sampler and formatter.
-    let server = Setup::endless().args(&["--plugin-instances", "3"]).start();
+    let server = Setup::endless().args(&["--plugin-instances", "4"]).start();
     let first = server.begin(CHAT, &ask("forever", json!({})));
     server.wait_for_load(1, 0);
     let refused = server.chat(&ask("hi", json!({})));
-    assert_contains(&refused.openai_error(503, "overloaded"), "3 plugin");
+    assert_contains(&refused.openai_error(503, "overloaded"), "4 plugin");
     assert_eq!(refused.header("retry-after"), "1");
 
     drop(first);

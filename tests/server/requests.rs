@@ -35,10 +35,9 @@ fn null_content_beside_tool_calls_is_valid_history() {
         { "role": "assistant", "content": null, "tool_calls": calls },
         { "role": "tool", "tool_call_id": "1", "content": "2" },
     ]);
-    assert_eq!(
-        prompt_for(&Setup::script(script).start(), messages),
-        "f(1);;"
-    );
+    // This template shows no tools, so the plugin would otherwise write the calls out itself.
+    let setup = Setup::script(script).args(&["--plugin-config", "jinja.write_tools=false"]);
+    assert_eq!(prompt_for(&setup.start(), messages), "f(1);;");
 }
 
 #[test]

@@ -77,11 +77,11 @@ fn a_crowd_of_one_tenants_requests_leaves_instances_for_another() {
     let held: Vec<_> = (0..100)
         .map(|_| server.begin_as(&crowd, CHAT, &request))
         .collect();
-    // Each takes three slots, and the tenant must leave one free for each four that it holds.
+    // Each takes four slots, and the tenant must leave one free for each four that it holds.
     wait_for("the refusals", || {
-        (server.logs("request").len() == 83).then_some(())
+        (server.logs("request").len() == 88).then_some(())
     });
-    server.wait_for_load(17, 0);
+    server.wait_for_load(12, 0);
 
     let refused = server.chat_as(&crowd, &request);
     assert_contains(&refused.openai_error(503, "overloaded"), "its share");

@@ -86,10 +86,6 @@ impl Scheduler {
                 sequence.scheduled = 1;
                 budget = self.batch_tokens.div_ceil(4);
             } else if !sequence.is_paused() {
-                // A late mask took back the prompt's last token, which cannot be computed alone.
-                if self.whole_prompts && sequence.computed < sequence.prompt_len {
-                    sequence.computed = 0;
-                }
                 if self.prefix_cache {
                     sequence.adopt_cached(&mut self.pages);
                     // An older sequence is computing this very page, and will publish it.

@@ -29,7 +29,9 @@ fn a_seeded_request_has_the_same_bits_however_it_is_run() {
         let page_bytes = loaded.model.page_bytes();
         // Long enough for two spans of attention, and repetitive, so that lookup has guesses.
         let text = "The lamp by the door was lit at dusk, and the cat came in. ".repeat(15);
-        let prompt = loaded.tokenizer.encode(&[Segment::Text(&text)]).unwrap();
+        // After a last space, the model would start on something else.
+        let text = Segment::Text(text.trim_end());
+        let prompt = loaded.tokenizer.encode(&[text]).unwrap();
         assert!((240..256).contains(&prompt.len()), "{}", prompt.len());
         let mut request = seeded(prompt.clone(), 70, 5);
         request
