@@ -422,12 +422,16 @@ def test_simple_chat_can_have_a_bare_prompt_and_more_stop_tokens(on, configure):
 
 def test_chatglm_runs_on_a_tiny_chatglm_6b(serve):
     folder = FIXTURES / "tiny-chatglm"
-    server = serve(str(folder), "--mount=chatglm=/glm", "--plugin-config=chatglm.temperature=0")
+    # A completion would spell the markers out, and a chat would not.
+    markers = [0, 1, 2, *range(54, 62)]
+    options = {"seed": 1, "temperature": 0.5, "logit_bias": dict.fromkeys(markers, -100)}
+    settings = [f"--plugin-config=chatglm.{key}={json.dumps(to)}" for key, to in options.items()]
+    server = serve(str(folder), "--mount=chatglm=/glm", *settings)
     messages = [user("the"), {"role": "assistant", "content": "his"}, user("her")]
     found = last_response({"chatglm": httpx.Client(base_url=f"{server.url}/glm")}, glm(messages))
     # The ids are those that the sentencepiece library gives the publisher's prompt.
     ids = json.loads((folder / "prompt.json").read_text())
-    body = {"prompt": ids, "temperature": 0, "max_tokens": 2048}
+    body = {"prompt": ids, "max_tokens": 2048} | options
     expected = httpx.post(f"{server.url}/v1/completions", json=body).json()
     assert len(found) > 20 and found.strip() == expected["choices"][0]["text"].strip()
 

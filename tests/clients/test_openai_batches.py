@@ -149,7 +149,7 @@ def test_cancelling_keeps_what_ran_and_names_what_did_not(client):
 
 
 def test_a_batch_that_fills_the_storage_says_so_and_goes_on_when_there_is_room(serve):
-    client = connect(serve("--job-storage", "16KB", "--max-jobs", "1", script=SCRIPT), "a")
+    client = connect(serve("--job-storage", "20KB", "--max-jobs", "1", script=SCRIPT), "a")
     content = "\n".join(line(str(number)) for number in range(12))
     first, second = ended(client, submit(client, content)), submit(client, content)
     while not (second := client.batches.retrieve(second.id)).errors:

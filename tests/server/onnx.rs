@@ -60,7 +60,8 @@ fn graphs_are_served_by_flag_config_file_and_admin_api() {
         reply(&server, "bare_int8", "b")
     );
 
-    let spec = json!({ "source": fixture("tiny-onnx/fixed.onnx"), "tokenizer": "none" });
+    // The flag was for the first model alone.
+    let spec = json!({ "source": fixture("tiny-onnx/fixed.onnx") });
     let refusal = server.admin("POST", "/admin/models", &spec);
     assert_eq!(refusal.status, 422);
     assert_contains(&refusal.body, "--tokenizer");

@@ -49,7 +49,7 @@ pub struct ModelArgs {
     #[arg(long, value_name = "TOKENS", value_parser = positive())]
     pub context_length: Option<usize>,
 
-    /// A tokenizer to use in place of the model's own: a Hugging Face id, a folder or a file
+    /// A tokenizer to use in place of the first model's own: a Hugging Face id, a folder or a file
     #[arg(long, value_name = "SOURCE")]
     pub tokenizer: Option<String>,
 

@@ -135,6 +135,16 @@ pub struct Declared {
 }
 
 impl Declared {
+    /// `--tokenizer` is for the first model alone, since it would garble any other.
+    pub fn with_tokenizer(mut self, tokenizer: Option<String>) -> Result<Self> {
+        match (self.models.first_mut(), tokenizer) {
+            (Some(first), Some(tokenizer)) => first.value.tokenizer = Some(tokenizer),
+            (None, Some(_)) => bail!("--tokenizer is for the first model, and none is named"),
+            (_, None) => {}
+        }
+        Ok(self)
+    }
+
     /// `sources` are the command line's models.
     pub fn new(sources: Vec<String>, args: LiveArgs, tables: Tables) -> Result<Self> {
         let place_of = |key: &str| {

@@ -74,6 +74,7 @@ pub fn run(args: ServeArgs, tables: Tables) -> Result<()> {
 async fn serve(args: ServeArgs, tables: Tables) -> Result<()> {
     // What fails cheaply comes first, so that nobody waits for a download to learn of it.
     let declared = Declared::new(args.models, args.live_args, tables)?;
+    let declared = declared.with_tokenizer(args.model_args.tokenizer.clone())?;
     let listener = bind(&args.host, args.port)?;
     let address = listener.local_addr()?;
     let data = DataFolder::open(&args.access_args, address).await?;

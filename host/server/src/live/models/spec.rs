@@ -55,9 +55,9 @@ pub struct ModelSpec {
     #[arg(long, value_name = "MODEL")]
     draft: Option<String>,
 
-    /// A tokenizer to use in place of its own: a Hugging Face id, a folder or a file, or `none`
+    /// A tokenizer to use in place of its own: a Hugging Face id, a folder or a file
     #[arg(long, value_name = "SOURCE")]
-    tokenizer: Option<String>,
+    pub tokenizer: Option<String>,
 
     /// How many of the last tokens it reads, if it is an ONNX graph with no past key-values
     #[arg(long, value_name = "TOKENS", value_parser = positive())]
@@ -108,9 +108,7 @@ impl ModelSpec {
         if let Some(draft) = &self.draft {
             args.draft = (draft != NONE).then(|| draft.clone());
         }
-        if let Some(tokenizer) = &self.tokenizer {
-            args.tokenizer = (tokenizer != NONE).then(|| tokenizer.clone());
-        }
+        args.tokenizer.clone_from(&self.tokenizer);
         args.window = self.window.or(args.window);
         args.context_length = self.context_length.or(args.context_length);
         args.kv_memory = self.kv_memory.map(ByteSize).or(args.kv_memory);
