@@ -2,7 +2,9 @@
 
 mod cached;
 mod graph;
+mod head;
 mod outline;
+mod proto;
 mod signature;
 mod windowed;
 

@@ -5,7 +5,7 @@ use std::path::Path;
 use std::sync::Arc;
 use std::{fs, io};
 
-use rten::{Model, ModelOptions, RunOptions, ThreadPool, Value};
+use rten::{Model, ModelOptions, NodeId, RunOptions, ThreadPool, Value, ValueOrView};
 use rten_tensor::Tensor;
 use rten_tensor::prelude::*;
 use tempfile::TempDir;
@@ -26,6 +26,8 @@ pub(super) struct Graph {
     threads: Arc<ThreadPool>,
     pub signature: Signature,
     pub vocab_size: usize,
+    /// Where a run is cut, to drop the rows that need no logits. Empty if it is not.
+    pub head_inputs: Vec<NodeId>,
 }
 
 /// What one sequence keeps between runs.
@@ -51,6 +53,7 @@ impl Graph {
             model,
             threads: Arc::new(ThreadPool::with_num_threads(threads)),
             vocab_size: 0,
+            head_inputs: Vec::new(),
         };
         let trial = graph.run(&[0], &mut State::default(), 1);
         let trial = trial.map_err(|problem| format!("its trial run failed: {problem}"));
@@ -62,7 +65,27 @@ impl Graph {
             );
             return Err(Error::file(path, problem));
         }
+        // With a past, nearly every run is of one row. A fixed length holds for the head too.
+        if graph.signature.past.is_empty() && graph.signature.fixed_len.is_none() {
+            graph.cut_at(&outline.head_inputs);
+        }
         Ok(graph)
+    }
+
+    /// Keeps the cut only if it gives the logits that the whole graph does.
+    fn cut_at(&mut self, names: &[String]) {
+        let trial = |graph: &Self| graph.run(&[0, 1, 1], &mut State::default(), 1).ok();
+        let whole = trial(self);
+        let nodes: Option<_> = names
+            .iter()
+            .map(|name| self.model.find_node(name))
+            .collect();
+        self.head_inputs = nodes.unwrap_or_default();
+        let is_near = |(a, b): (&f32, &f32)| (a - b).abs() <= 1e-3 * a.abs().max(1.0);
+        let agree = |(whole, cut): (Vec<f32>, Vec<f32>)| whole.iter().zip(&cut).all(is_near);
+        if !whole.zip(trial(self)).is_some_and(agree) {
+            self.head_inputs.clear();
+        }
     }
 
     /// Computes the tokens that follow `state`, and returns the logits of the last `wanted`.
@@ -99,8 +122,15 @@ impl Graph {
         let mut outputs: Vec<_> = past.iter().map(|past| past.output).collect();
         outputs.extend((wanted > 0).then_some(*logits));
 
-        let options = RunOptions::default().with_thread_pool(Some(self.threads.clone()));
-        let results = guarded(|| self.model.run(values, &outputs, Some(options)))?;
+        if wanted > 0 && !self.head_inputs.is_empty() {
+            let mut inner = self.compute(values, &self.head_inputs)?;
+            inner[0] = keep_last(&inner[0], wanted).ok_or("its head takes no rows")?;
+            let nodes = self.head_inputs.iter().copied();
+            values = nodes
+                .zip(inner.into_iter().map(ValueOrView::from))
+                .collect();
+        }
+        let results = self.compute(values, &outputs)?;
         let floats = results.into_iter().map(Value::into_tensor::<f32>);
         let floats: Option<Vec<_>> = floats.collect();
         state.tensors = floats.ok_or("one of its outputs is not of floats")?;
@@ -109,6 +139,15 @@ impl Graph {
             Some(logits) => self.last_rows(logits, wanted, padding),
             None => Ok(Vec::new()),
         }
+    }
+
+    fn compute(
+        &self,
+        inputs: Vec<(NodeId, ValueOrView<'_>)>,
+        outputs: &[NodeId],
+    ) -> Result<Vec<Value>, Problem> {
+        let options = RunOptions::default().with_thread_pool(Some(self.threads.clone()));
+        guarded(|| self.model.run(inputs, outputs, Some(options)))
     }
 
     fn last_rows(
@@ -165,6 +204,22 @@ fn stage(path: &Path, outline: &Outline) -> io::Result<TempDir> {
 fn guarded<T, E: ToString>(call: impl FnOnce() -> Result<T, E>) -> Result<T, Problem> {
     let outcome = catch_unwind(AssertUnwindSafe(call)).map_err(|_| "rten panicked on it")?;
     outcome.map_err(|error| shortened(&error.to_string().replace(char::is_control, " ")))
+}
+
+/// The last rows of a batch of one sequence.
+fn keep_last(value: &Value, count: usize) -> Option<Value> {
+    fn of<T: Copy>(tensor: &Tensor<T>, count: usize) -> Option<Tensor<T>> {
+        let &[1, rows, width] = tensor.shape() else {
+            return None;
+        };
+        let values = tensor.to_vec().split_off(rows.checked_sub(count)? * width);
+        Some(Tensor::from_data(&[1, count, width][..], values))
+    }
+    match value {
+        Value::FloatTensor(tensor) => of(tensor, count).map(Value::from),
+        Value::UInt8Tensor(tensor) => of(tensor, count).map(Value::from),
+        _ => None,
+    }
 }
 
 /// A past that rten can add `more` tokens to in place.

@@ -1,15 +1,13 @@
 //! What an ONNX file holds, learnt without reading its weights.
-//!
-//! The messages here are the few fields of `onnx.proto` that say so. All others are skipped.
 
 use std::collections::BTreeMap;
 use std::fs::File;
-use std::io::{self, BufRead, BufReader};
 use std::path::Path;
 
 use prost::Message;
-use prost::bytes::Buf;
 
+use super::head::head_inputs;
+use super::proto::{FileBytes, GraphProto, ModelProto, TensorProto};
 use crate::error::{Error, InFile, Problem, quoted, shortened};
 use crate::files;
 
@@ -25,6 +23,8 @@ pub(super) struct Outline {
     pub format: &'static str,
     /// The files that hold weights, each with the least length that it must have.
     pub data_files: BTreeMap<String, u64>,
+    /// What the last product takes, if it can be told.
+    pub head_inputs: Vec<String>,
     /// Values of each stored type.
     counts: BTreeMap<&'static str, u64>,
     has_nibbles: bool,
@@ -57,6 +57,7 @@ impl Outline {
         let graph = model.graph.ok_or_else(|| damaged("it has no graph"))?;
         let mut outline = Self::default();
         outline.add_graph(&graph)?;
+        outline.head_inputs = head_inputs(&graph).unwrap_or_default();
         let most = outline.counts.iter().max_by_key(|(_, count)| **count);
         outline.format = match most.map_or("f32", |(format, _)| *format) {
             _ if outline.has_nibbles => "int4",
@@ -136,97 +137,5 @@ impl Outline {
         }
         let problem = "the file is damaged: its tensors have more values than it could hold";
         Err(Error::file(graph, problem))
-    }
-}
-
-#[derive(Message)]
-struct ModelProto {
-    #[prost(message, optional, tag = "7")]
-    graph: Option<GraphProto>,
-}
-
-#[derive(Message)]
-struct GraphProto {
-    #[prost(message, repeated, tag = "1")]
-    node: Vec<NodeProto>,
-    #[prost(message, repeated, tag = "5")]
-    initializer: Vec<TensorProto>,
-}
-
-#[derive(Message)]
-struct NodeProto {
-    #[prost(string, tag = "4")]
-    op_type: String,
-    #[prost(message, repeated, tag = "5")]
-    attribute: Vec<AttributeProto>,
-}
-
-#[derive(Message)]
-struct AttributeProto {
-    #[prost(message, optional, tag = "5")]
-    tensor: Option<TensorProto>,
-    #[prost(message, optional, tag = "6")]
-    graph: Option<GraphProto>,
-}
-
-#[derive(Message)]
-struct TensorProto {
-    #[prost(uint64, repeated, tag = "1")]
-    dims: Vec<u64>,
-    #[prost(int32, tag = "2")]
-    data_type: i32,
-    #[prost(message, repeated, tag = "13")]
-    external_data: Vec<Entry>,
-}
-
-#[derive(Message)]
-struct Entry {
-    #[prost(string, tag = "1")]
-    key: String,
-    #[prost(string, tag = "2")]
-    value: String,
-}
-
-/// A file as the decoder's input, which seeks over what is skipped. After an error it reads as
-/// zeros, since the decoder has no way to hear of one.
-struct FileBytes {
-    reader: BufReader<File>,
-    remaining: usize,
-    error: Option<io::Error>,
-}
-
-impl FileBytes {
-    fn new(file: File, length: usize) -> Self {
-        let mut bytes = Self {
-            reader: BufReader::new(file),
-            remaining: length,
-            error: None,
-        };
-        bytes.advance(0);
-        bytes
-    }
-}
-
-impl Buf for FileBytes {
-    fn remaining(&self) -> usize {
-        self.remaining
-    }
-
-    fn chunk(&self) -> &[u8] {
-        let bytes = match self.error {
-            None => self.reader.buffer(),
-            Some(_) => &[0; 64],
-        };
-        &bytes[..bytes.len().min(self.remaining)]
-    }
-
-    fn advance(&mut self, count: usize) {
-        self.remaining -= count;
-        let moved = self.reader.seek_relative(count as i64);
-        match moved.and_then(|()| self.reader.fill_buf().map(<[u8]>::len)) {
-            Ok(0) if self.remaining > 0 => self.error = Some(io::ErrorKind::UnexpectedEof.into()),
-            Ok(_) => {}
-            Err(error) => self.error = Some(error),
-        }
     }
 }

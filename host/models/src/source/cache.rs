@@ -39,9 +39,8 @@ impl Snapshot {
         let refs = self.repository.join("refs");
         fs::create_dir_all(&refs)?;
         // Renamed into place, so that a server that starts meanwhile never reads half of it.
-        let draft = self
-            .repository
-            .join(format!("main.{}.incomplete", std::process::id()));
+        let _lock = self.lock("main")?;
+        let draft = self.repository.join("main.incomplete");
         fs::write(&draft, &self.commit)?;
         fs::rename(draft, refs.join("main"))
     }
