@@ -7,7 +7,7 @@ from typing import Literal
 import openai
 import pydantic
 import pytest
-from openai_support import PNG, SCRIPTS, WEATHER, connect
+from openai_support import IMAGE_TOKENS, PNG, SCRIPTS, WEATHER, connect
 
 TOOLS = [{"type": "function", "function": WEATHER}]
 
@@ -66,7 +66,7 @@ def test_two_calls_stream_apart(scripted):
 
 def test_a_call_that_is_cut_off_ends_with_length_and_is_valid_history(scripted):
     request = ask("How warm?", tools=TOOLS)
-    (choice,) = scripted.chat.completions.create(**request, max_tokens=58).choices
+    (choice,) = scripted.chat.completions.create(**request, max_tokens=59).choices
     assert choice.finish_reason == "length"
     assert choice.message.tool_calls[0].function.arguments.endswith('"O')
     request["messages"] += [choice.message, {"role": "user", "content": "17 degrees"}]
@@ -121,13 +121,42 @@ def test_a_schema_that_cannot_be_used_names_its_field_and_part(scripted):
     assert refused.value.param == "response_format"
 
 
+def test_a_tools_schema_that_cannot_be_used_is_about_the_tools(scripted):
+    schema = {"properties": {"tags": {"type": "array", "uniqueItems": True}}}
+    function = {"name": "tag", "strict": True, "parameters": schema}
+    tools = [{"type": "function", "function": function}]
+    for fields, param in [
+        ({"tools": tools}, "tools"),
+        ({"tools": tools, "response_format": {"type": "json_object"}}, "tools"),
+        ({"functions": [function]}, "functions"),
+    ]:
+        with pytest.raises(openai.BadRequestError, match="tags") as refused:
+            scripted.chat.completions.create(**ask("Hi", **fields))
+        assert refused.value.param == param
+    with pytest.raises(openai.BadRequestError, match="tags") as refused:
+        scripted.responses.create(
+            model="agent", input="Hi", tools=[{"type": "function", **function}]
+        )
+    assert refused.value.param == "tools"
+
+
+def test_no_effort_closes_thinking_that_the_template_cannot_turn_off(scripted):
+    for effort, thinks in [("low", True), ("none", False)]:
+        reply = scripted.chat.completions.create(**ask("Ponder", reasoning_effort=effort))
+        assert hasattr(reply.choices[0].message, "reasoning_content") == thinks
+        response = scripted.responses.create(
+            model="agent", input="Ponder", reasoning={"effort": effort}
+        )
+        assert any(item.type == "reasoning" for item in response.output) == thinks
+
+
 def test_images(scripted):
     def tokens(model, *urls):
         images = [{"type": "image_url", "image_url": {"url": url}} for url in urls]
         request = ask([{"type": "text", "text": "What is this?"}, *images], model)
         return scripted.chat.completions.create(**request).usage.prompt_tokens
 
-    assert tokens("viewer", PNG, PNG) == tokens("viewer") + 8
+    assert tokens("viewer", PNG, PNG) == tokens("viewer") + 2 * IMAGE_TOKENS
     with pytest.raises(openai.BadRequestError, match="image"):
         tokens("agent", PNG)
     with pytest.raises(openai.BadRequestError) as refused:

@@ -8,7 +8,7 @@ use std::{
         mpsc,
     },
     thread::{self, JoinHandle},
-    time::Instant,
+    time::{Duration, Instant},
 };
 
 use parking_lot::Mutex;
@@ -60,25 +60,27 @@ pub(crate) struct Status {
     pub stats: Mutex<Stats>,
     pub step_began: Mutex<Option<Instant>>,
     /// By owner, for those that have any.
-    live_requests: Mutex<HashMap<String, usize>>,
+    live_requests: Mutex<HashMap<(String, bool), usize>>,
 }
 
 /// A request's place among those that an engine holds, given back when it is dropped.
 pub(crate) struct Ticket {
     status: Arc<Status>,
-    owner: String,
+    /// With whether it is in the background, so that such work never fills its owner's queue.
+    owner: (String, bool),
 }
 
 impl Ticket {
     /// `None` if the owner has `most` already.
-    fn take(status: &Arc<Status>, owner: &str, most: usize) -> Option<Self> {
+    fn take(status: &Arc<Status>, owner: &Owner, most: usize) -> Option<Self> {
+        let owner = (owner.name.clone(), owner.background);
         let mut live = status.live_requests.lock();
-        let held = live.entry(owner.to_owned()).or_default();
+        let held = live.entry(owner.clone()).or_default();
         (*held < most).then(|| {
             *held += 1;
             Self {
                 status: Arc::clone(status),
-                owner: owner.to_owned(),
+                owner,
             }
         })
     }
@@ -100,11 +102,12 @@ pub struct Engine {
     vocab_size: usize,
     window: Option<usize>,
     page_bytes: usize,
+    whole_prompts: bool,
     capacity: Capacity,
     commands: mpsc::Sender<Command>,
     status: Arc<Status>,
     next_id: AtomicU64,
-    thread: JoinHandle<()>,
+    thread: Arc<JoinHandle<()>>,
 }
 
 impl Engine {
@@ -146,6 +149,9 @@ impl Engine {
         let page_bytes = model.page_bytes() + draft.as_ref().map_or(0, |draft| draft.page_bytes());
         let capacity = config.capacity(model.context_length(), page_bytes)?;
         for model in draft.iter_mut().chain([&mut model]) {
+            model
+                .limit_context(capacity.context_length)
+                .map_err(Error::model)?;
             model.reserve_pages(capacity.pages).map_err(|error| {
                 Error::Config(format!(
                     "cannot reserve the KV memory, so give it less: {error}"
@@ -153,12 +159,13 @@ impl Engine {
             })?;
         }
 
+        let whole_prompts = model.needs_whole_prompt();
         let (commands, inbox) = mpsc::channel();
         let status = Arc::new(Status::default());
         status.stats.lock().pages_total = capacity.pages;
         let worker = Worker {
             runner: Runner::new(model),
-            scheduler: Scheduler::new(&config, capacity.pages),
+            scheduler: Scheduler::new(&config, capacity.pages, whole_prompts),
             speculator: Speculator::new(config.prompt_lookup, draft.map(Runner::new)),
             jobs: Jobs::new(&config),
             inbox,
@@ -173,11 +180,13 @@ impl Engine {
             vocab_size,
             window,
             page_bytes,
+            whole_prompts,
             capacity,
             commands,
             status,
             next_id: AtomicU64::new(0),
             thread: thread
+                .map(Arc::new)
                 .map_err(|error| Error::Config(format!("cannot start a thread: {error}")))?,
         })
     }
@@ -222,7 +231,7 @@ impl Engine {
     fn ticket_for(&self, owner: &Owner) -> Result<Ticket, Error> {
         let limit = self.config.max_queued;
         let most = self.config.max_running.saturating_add(limit);
-        Ticket::take(&self.status, &owner.name, most).ok_or(Error::QueueFull { limit })
+        Ticket::take(&self.status, owner, most).ok_or(Error::QueueFull { limit })
     }
 
     /// What is open to one owner.
@@ -238,6 +247,11 @@ impl Engine {
     }
 
     fn check(&self, request: &Request, context_length: usize) -> Result<(), Error> {
+        if self.whole_prompts && request.prompt_logprobs.is_some() {
+            return Err(Error::Invalid(
+                "this model reads its prompt both ways, so the prompt has no logprobs".into(),
+            ));
+        }
         let prompt_tokens = request.prompt.len();
         if prompt_tokens == 0 {
             return Err(Error::Invalid(
@@ -311,5 +325,24 @@ impl Engine {
 impl Drop for Engine {
     fn drop(&mut self) {
         let _ = self.commands.send(Command::Stop);
+        STOPPING.lock().push(Arc::clone(&self.thread));
+    }
+}
+
+/// The threads of the engines that were dropped.
+static STOPPING: Mutex<Vec<Arc<JoinHandle<()>>>> = Mutex::new(Vec::new());
+
+/// Waits until the engines that were dropped have freed their models, or for half a minute if one is
+/// stuck. Until then their memory reads as taken, and a GPU's libraries are not safe to exit under.
+pub fn wait_for_dropped_engines() {
+    let began = Instant::now();
+    while began.elapsed() < Duration::from_secs(30) {
+        let mut stopping = STOPPING.lock();
+        stopping.retain(|thread| !thread.is_finished());
+        if stopping.is_empty() {
+            return;
+        }
+        drop(stopping);
+        thread::sleep(Duration::from_millis(5));
     }
 }

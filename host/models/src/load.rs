@@ -6,7 +6,7 @@ use std::path::PathBuf;
 use std::sync::Arc;
 use std::{panic, thread};
 
-use sconce_kernels::{Backend, Format, Heads, KvCache};
+use sconce_kernels::{Backend, Format, KvCache};
 
 pub(crate) use tokenizer_source::TokenizerSource;
 
@@ -75,6 +75,7 @@ pub struct ModelFiles {
     contents: Contents,
 }
 
+#[allow(clippy::large_enum_variant)]
 enum Contents {
     Script(PathBuf),
     Decoder(
@@ -158,11 +159,7 @@ impl ModelFiles {
             Contents::Bert(files) => return Some(files.footprint(options)),
             Contents::Script(_) | Contents::Onnx(..) => return None,
         };
-        let heads = Heads {
-            query: config.heads,
-            kv: config.kv_heads,
-            dim: config.head_dim,
-        };
+        let heads = config.attention_heads();
         Some(Footprint {
             weight_bytes: weight_bytes(checkpoint, tower.as_deref(), options),
             page_bytes: KvCache::page_bytes(&options.backend, config.layers, heads),

@@ -32,6 +32,17 @@ pub trait Model: Send {
     /// The most positions that the model can attend to.
     fn context_length(&self) -> usize;
 
+    /// Says that no sequence will be longer than this. Called before [`Model::reserve_pages`].
+    fn limit_context(&mut self, _length: usize) -> Result<(), Error> {
+        Ok(())
+    }
+
+    /// Whether a prompt's tokens see the later ones too. A sequence's first chunk must then hold its
+    /// whole prompt, and no page may come from another sequence.
+    fn needs_whole_prompt(&self) -> bool {
+        false
+    }
+
     /// The memory that one page takes, over all layers.
     fn page_bytes(&self) -> usize;
 
@@ -42,7 +53,8 @@ pub trait Model: Send {
     fn forward(&mut self, batch: &[Chunk<'_>]) -> Result<Vec<f32>, Error>;
 
     /// Whether it keeps what it knows of each sequence itself, and nothing in the pages. Then no
-    /// pages are shared, and no tokens are guessed, since it could not take them back.
+    /// pages are shared, and no tokens are guessed, since it could not take them back. It may still
+    /// be asked again for a sequence's last token alone, after a grammar's mask came late.
     fn has_own_state(&self) -> bool {
         false
     }

@@ -7,13 +7,19 @@
 
 mod added;
 mod charsmap;
+mod chatglm;
 mod for_encoder;
 mod framing;
 mod from_gguf;
 mod from_json;
+mod from_model;
 mod named_splits;
 mod pattern;
 mod pieces;
+mod proto;
+mod ranks;
+mod rewriter;
+mod scored;
 mod sentencepiece;
 mod settings;
 mod spelling;

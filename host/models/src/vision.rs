@@ -32,6 +32,8 @@ use crate::{ModelInfo, Tokenizer, files};
 use idefics::Idefics;
 use minicpm::MiniCpm;
 
+pub(crate) const MODEL_TYPES: &[&str] = &["idefics3", "smolvlm", "minicpmv"];
+
 type Parts = (Box<dyn Layout>, Box<dyn Tower>);
 
 /// One way to put a tower before a decoder.

@@ -18,6 +18,7 @@ mod guard;
 mod images;
 mod imports;
 mod instance;
+mod job;
 mod limits;
 mod model;
 mod model_list;
@@ -28,7 +29,9 @@ mod scope;
 mod tenancy;
 
 pub use account::{Account, AccountStats};
+pub use bindings::jobs::{Counts as JobCounts, Job, State as JobState};
 pub use bindings::types::Error;
+pub use capability::jobs::{JobSearch, JobStore, NewJobs};
 pub use capability::key_value::{Expected, KeyValue, Space, Stored, Write, Written};
 pub use capability::{Capability, Grant};
 pub use error::LoadError;
@@ -36,12 +39,13 @@ pub use exchange::{Request, ResponseBody, plain_error, refuse, serve};
 pub use grammar::{GRAMMAR_COMMAND, run_grammar_trial};
 pub use guard::Guard;
 pub use images::ImageHost;
+pub use job::run_job;
 pub use limits::Limits;
 pub use model::ServedModel;
 pub use model_list::Models;
 pub use plugin::{
-    Binding, COMPILER_COMMAND, Compiled, Example, Kind, Lookup, Manifest, Plugin, PluginFile,
-    PluginSet, Route, Rules, Setup, run_compiler,
+    Binding, COMPILER_COMMAND, Compiled, Example, Kind, Lookup, Manifest, Mount, MountDefaults,
+    Plugin, PluginFile, PluginSet, Route, Rules, Setup, run_compiler,
 };
 pub use probe::{probe_model, trial};
 pub use sandbox::Sandbox;

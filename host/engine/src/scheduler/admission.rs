@@ -14,7 +14,7 @@ use crate::{
 
 /// How often a sequence that waits for pages is overtaken before the rest wait behind it; and how
 /// many such sequences one step looks past.
-const PATIENCE: usize = 8;
+pub(super) const PATIENCE: usize = 8;
 
 /// What keeps a sequence waiting.
 #[derive(PartialEq)]
@@ -90,10 +90,7 @@ impl Scheduler {
 
     fn try_to_admit(&mut self, owner: &Owner, holding: Holding) -> Option<Lack> {
         let head = self.waiting.head_mut(&owner.name)?;
-        if holding.places > 0
-            && holding.pages + holding.places + head.missing_pages() >= head.max_pages
-            && owner.kv_bytes.is_some()
-        {
+        if holding.leaves_no_room_for(head) {
             return Some(Lack::Allowance);
         }
         if self.running.len() >= self.max_running {
@@ -164,8 +161,8 @@ impl Scheduler {
         over.map(|holding| holding.youngest).max()
     }
 
-    /// If pages run out, names the youngest sequence of the owner that holds the most. The oldest
-    /// of all is spared, so that one always reaches its end.
+    /// If pages run out, names a spare sequence, or else the youngest of the owner that holds the
+    /// most. The oldest of all is spared, so that one always reaches its end.
     fn grow_all(&mut self) -> Option<usize> {
         let mut sequences = self.running.iter_mut();
         if sequences
@@ -178,13 +175,17 @@ impl Scheduler {
             let share = self.running[holding.youngest].owner.weigh(holding.pages);
             (holding.youngest > 0, share.to_bits(), holding.youngest)
         });
-        richest.map(|holding| holding.youngest)
+        self.last_spare()
+            .or(richest.map(|holding| holding.youngest))
     }
 
-    fn preempt(&mut self, index: usize) {
+    pub(super) fn preempt(&mut self, index: usize) {
         let mut sequence = self.running.remove(index);
         sequence.release(&mut self.pages);
-        self.waiting.push_front(sequence);
+        match sequence.owner.background {
+            true => self.background.push_front(sequence),
+            false => self.waiting.push_front(sequence),
+        }
         self.stats.preemptions += 1;
     }
 }

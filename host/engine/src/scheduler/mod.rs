@@ -1,9 +1,13 @@
 //! Decides which sequences run in a step, and how many tokens of each.
 
 mod admission;
+mod background;
 mod queues;
 
-use std::{collections::HashSet, time::Duration};
+use std::{
+    collections::{HashSet, VecDeque},
+    time::Duration,
+};
 
 use self::queues::Queues;
 use crate::{EngineConfig, Stats, pages::Pages, sequence::Sequence};
@@ -12,40 +16,49 @@ pub(crate) struct Scheduler {
     /// In order of admission.
     pub running: Vec<Sequence>,
     waiting: Queues,
+    /// Those that nobody waits for, until they may join `waiting`.
+    background: VecDeque<Sequence>,
     pub pages: Pages,
     pub stats: Stats,
     max_running: usize,
     batch_tokens: usize,
     prefix_cache: bool,
+    whole_prompts: bool,
 }
 
 impl Scheduler {
-    pub fn new(config: &EngineConfig, pages: usize) -> Self {
+    pub fn new(config: &EngineConfig, pages: usize, whole_prompts: bool) -> Self {
         Self {
             running: Vec::new(),
             waiting: Queues::default(),
+            background: VecDeque::new(),
             pages: Pages::new(pages),
             stats: Stats::default(),
             max_running: config.max_running,
             batch_tokens: config.batch_tokens,
-            prefix_cache: config.prefix_cache,
+            prefix_cache: config.prefix_cache && !whole_prompts,
+            whole_prompts,
         }
     }
 
     pub fn add(&mut self, sequence: Sequence) {
-        self.waiting.push_back(sequence);
+        match sequence.owner.background {
+            true => self.background.push_back(sequence),
+            false => self.waiting.push_back(sequence),
+        }
     }
 
     pub fn find(&mut self, id: u64) -> Option<&mut Sequence> {
-        let running = self.running.iter_mut().find(|sequence| sequence.id == id);
-        running.or_else(|| self.waiting.find(id))
+        let mut listed = self.running.iter_mut().chain(&mut self.background);
+        let found = listed.find(|sequence| sequence.id == id);
+        found.or_else(|| self.waiting.find(id))
     }
 
     /// Sets `scheduled` on the running sequences, and gives them the pages for it. False if there
     /// is nothing to compute.
     pub fn schedule(&mut self) -> bool {
         loop {
-            self.admit();
+            self.admit_with_background();
             self.share_out_tokens();
             let all_fit = self.allocate();
             let has_work = self.running.iter().any(|sequence| sequence.scheduled > 0);
@@ -61,14 +74,22 @@ impl Scheduler {
         let mut prompts = Vec::new();
         let mut keys_in_hand = HashSet::new();
         let mut budget = self.batch_tokens;
-        for sequence in &mut self.running {
+        let first_resting = self.first_resting();
+        for (index, sequence) in self.running.iter_mut().enumerate() {
             sequence.scheduled = 0;
             sequence.collect_masks(Duration::ZERO);
             sequence.tiles.are_due = false;
+            if index >= first_resting && sequence.owner.background {
+                continue;
+            }
             if sequence.is_decoding() {
                 sequence.scheduled = 1;
                 budget = self.batch_tokens.div_ceil(4);
             } else if !sequence.is_paused() {
+                // A late mask took back the prompt's last token, which cannot be computed alone.
+                if self.whole_prompts && sequence.computed < sequence.prompt_len {
+                    sequence.computed = 0;
+                }
                 if self.prefix_cache {
                     sequence.adopt_cached(&mut self.pages);
                     // An older sequence is computing this very page, and will publish it.
@@ -91,6 +112,9 @@ impl Scheduler {
             }
         }
         share_among_owners(&mut prompts, budget);
+        if self.whole_prompts {
+            keep_whole(&mut prompts);
+        }
     }
 
     /// Offers the pages that the last step filled to the prefix cache.
@@ -109,6 +133,7 @@ impl Scheduler {
             .extract_if(.., |sequence| sequence.is_over())
             .collect();
         self.waiting.retire(&mut over);
+        queues::retire(&mut self.background, &mut over);
         over.iter_mut()
             .for_each(|sequence| sequence.release(&mut self.pages));
         over
@@ -116,12 +141,25 @@ impl Scheduler {
 
     pub fn snapshot(&self) -> Stats {
         Stats {
-            queued: self.waiting.len(),
+            queued: self.waiting.len() + self.background.len(),
             running: self.running.len(),
             pages_used: self.pages.held(),
             pages_total: self.pages.total(),
             ..self.stats
         }
+    }
+}
+
+/// Of the prompts that their share would cut, the oldest runs whole and the others wait. One whose
+/// last token is due again, after a late mask, starts over.
+fn keep_whole(prompts: &mut [&mut Sequence]) {
+    prompts.sort_by_key(|sequence| sequence.id);
+    let cut = prompts
+        .iter_mut()
+        .filter(|sequence| sequence.computed.max(sequence.scheduled) < sequence.prompt_len);
+    for (place, sequence) in cut.enumerate() {
+        sequence.computed = 0;
+        sequence.scheduled = if place == 0 { sequence.prompt_len } else { 0 };
     }
 }
 

@@ -3,6 +3,7 @@
 
 mod attention;
 mod encoder;
+mod families;
 mod formats;
 mod fused;
 mod linear;

@@ -8,7 +8,7 @@ use super::pieces::{self, BpeSettings, Pieces, Vocabulary};
 use super::sentencepiece::SentencePiece;
 use super::spelling::{SPACE_MARK, Spelling};
 use super::words::Step;
-use super::{Stages, Tokenizer, named_splits};
+use super::{Stages, Tokenizer, chatglm, named_splits};
 use crate::error::{Problem, quoted};
 use crate::fields::{self, Fields};
 use crate::gguf::Metadata;
@@ -21,7 +21,7 @@ const UNUSED: u8 = 5;
 
 impl Tokenizer {
     pub(crate) fn from_gguf(metadata: &Metadata, vocab_size: usize) -> Result<Self, Problem> {
-        Self::new(match metadata.fields.require("tokenizer.ggml.model")? {
+        let mut stages = match metadata.fields.require("tokenizer.ggml.model")? {
             "gpt2" => byte_level(metadata, vocab_size)?,
             "llama" => sentencepiece(metadata, vocab_size)?,
             other => {
@@ -30,7 +30,22 @@ impl Tokenizer {
                     "the tokenizer {name} is not supported; only \"gpt2\" and \"llama\" are"
                 ));
             }
-        })
+        };
+        // What the publisher's tokenizer does, and the header has no key for.
+        match metadata.fields.get("general.architecture")? {
+            Some("chatglm" | "glm4") => {
+                stages.start_tokens =
+                    chatglm::start_tokens(&stages.added).unwrap_or(stages.start_tokens);
+            }
+            Some("phi3") if stages.strips_leading_space => {
+                for token in &mut stages.added {
+                    token.rstrip =
+                        !["<unk>", "<s>", "<|endoftext|>"].contains(&token.text.as_str());
+                }
+            }
+            _ => {}
+        }
+        Self::new(stages)
     }
 }
 
@@ -55,6 +70,9 @@ fn byte_level(metadata: &Metadata, vocab_size: usize) -> Result<Stages, Problem>
         .fields
         .get("tokenizer.ggml.pre")?
         .filter(|name: &&str| !name.is_empty());
+    // The files of these families are mostly older than the key, and each has one tokenizer.
+    let family = metadata.fields.get("general.architecture")?;
+    let name = name.or(family.filter(|family| ["falcon", "mpt"].contains(family)));
     if name.is_none() {
         tracing::warn!(
             "the GGUF file names no pre-tokenizer, so replies may be poor; use a newer conversion"
@@ -126,23 +144,20 @@ fn read_vocabulary(metadata: &Metadata) -> Result<Vocabulary<'_>, Problem> {
         with_roles.extend(gguf_token(&metadata.fields, role)?);
     }
 
-    let mut vocabulary = Vocabulary {
-        pieces: Vec::new(),
-        added: Vec::new(),
-    };
+    let (mut pieces, mut added) = (Vec::new(), Vec::new());
     for (id, text) in (0..).zip(strings(metadata, "tokenizer.ggml.tokens")?) {
         match kinds.map(|kinds| kinds[id as usize] as u8) {
             kind if matches!(kind, Some(UNKNOWN | CONTROL)) || with_roles.contains(&id) => {
-                vocabulary.added.push(AddedToken::new(id, text, true));
+                added.push(AddedToken::new(id, text, true));
                 // It stays a piece in case it is no marker, which is so for a lone byte.
-                vocabulary.pieces.push((text, id));
+                pieces.push((text.as_str(), id));
             }
-            Some(USER_DEFINED) => vocabulary.added.push(AddedToken::new(id, text, false)),
+            Some(USER_DEFINED) => added.push(AddedToken::new(id, text, false)),
             Some(UNUSED) => {}
-            _ => vocabulary.pieces.push((text, id)),
+            _ => pieces.push((text.as_str(), id)),
         }
     }
-    Ok(vocabulary)
+    Ok(Vocabulary::new(pieces, added))
 }
 
 fn start_tokens(fields: &Fields, by_default: bool) -> Result<Vec<u32>, Problem> {

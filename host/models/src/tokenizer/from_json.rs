@@ -58,7 +58,8 @@ impl Tokenizer {
         let path = folder.join("tokenizer.json");
         if !path.exists() {
             let problem = "the file is missing; saving the tokenizer with transformers writes it";
-            return Err(Error::file(&path, problem));
+            let tokenizer = Self::from_model_file(folder, vocab_size)?;
+            return tokenizer.ok_or_else(|| Error::file(&path, problem));
         }
         Self::from_file(&path, vocab_size)
     }
@@ -116,7 +117,7 @@ impl Tokenizer {
             &pieces,
             vocab_size,
         )?;
-        let vocabulary = Vocabulary { pieces, added };
+        let vocabulary = Vocabulary::new(pieces, added);
 
         let is_byte_level = [&file.decoder, &file.pre_tokenizer]
             .iter()

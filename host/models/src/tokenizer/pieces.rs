@@ -11,7 +11,8 @@ use tokenizers::Model;
 use tokenizers::models::bpe::{BPE, Vocab};
 use tokenizers::models::unigram::Unigram;
 
-use super::added::AddedToken;
+use super::added::{self, AddedToken};
+use super::scored::Scored;
 use super::sentencepiece::SentencePiece;
 use super::spelling::Spelling;
 use super::word_piece::WordPiece;
@@ -26,6 +27,7 @@ pub(super) enum Pieces {
     },
     WordPiece(Box<WordPiece>),
     SentencePiece(Box<SentencePiece>),
+    Scored(Box<Scored>),
     /// Each byte is the token with its value.
     Bytes,
 }
@@ -45,7 +47,12 @@ pub(super) struct Vocabulary<'a> {
     pub added: Vec<AddedToken>,
 }
 
-impl Vocabulary<'_> {
+impl<'a> Vocabulary<'a> {
+    pub fn new(pieces: Vec<(&'a str, u32)>, mut added: Vec<AddedToken>) -> Self {
+        added::unmark_html(&mut added);
+        Self { pieces, added }
+    }
+
     fn marker_ids(&self) -> HashSet<u32> {
         self.added
             .iter()
@@ -190,6 +197,7 @@ impl Pieces {
                         .filter(|id| !markers.contains(id)),
                 );
             }
+            Self::Scored(model) => model.encode(word, tokens),
             Self::SentencePiece(model) => model.encode(word, tokens),
             Self::WordPiece(model) => model.encode(word, tokens),
             Self::Bytes => tokens.extend(word.bytes().map(u32::from)),

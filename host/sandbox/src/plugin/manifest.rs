@@ -6,7 +6,7 @@ use sconce_models::Task;
 use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value};
 
-use crate::Capability;
+use crate::{Capability, MountDefaults};
 
 const MAX_MANIFEST_BYTES: usize = 1 << 20;
 const MAX_NAME_BYTES: usize = 64;
@@ -70,6 +70,9 @@ pub struct Manifest {
     /// Such as `POST /v1/chat/completions`.
     #[serde(default)]
     pub routes: Vec<String>,
+    /// What it needs of a mount.
+    #[serde(default)]
+    pub mount: MountDefaults,
     /// Plugins of one kind run by rising order, then by name.
     #[serde(default)]
     pub order: f64,
@@ -86,9 +89,17 @@ pub struct Manifest {
     /// What it needs beyond its world.
     #[serde(default)]
     pub capabilities: Vec<Capability>,
+    /// What it can use if it is granted, and loads without.
+    #[serde(default)]
+    pub optional_capabilities: Vec<Capability>,
 }
 
 impl Manifest {
+    /// Every capability that it needs or can use.
+    pub fn asked(&self) -> impl Iterator<Item = &Capability> {
+        self.capabilities.iter().chain(&self.optional_capabilities)
+    }
+
     pub(crate) fn parse(bytes: &[u8]) -> Result<Self, String> {
         if bytes.len() > MAX_MANIFEST_BYTES {
             return Err(format!("it is over {MAX_MANIFEST_BYTES} bytes"));
@@ -131,7 +142,7 @@ impl Manifest {
         }
         let lists = [
             self.routes.len(),
-            self.capabilities.len(),
+            self.asked().count(),
             self.only_with.len(),
         ];
         if lists.iter().any(|&entries| entries > MAX_ENTRIES) {

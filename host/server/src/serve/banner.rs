@@ -4,18 +4,30 @@ use std::io::Write;
 use std::net::SocketAddr;
 
 use sconce_models::Task;
-use sconce_sandbox::{Example, Models, PluginSet};
+use sconce_sandbox::{Example, Mount};
 
 use crate::data_folder::reachable;
+use crate::live::Live;
 
-/// Prints the address, and a request to try if a plugin offers one for the default model.
-pub fn print(address: SocketAddr, plugins: &PluginSet, models: &Models, needs_key: bool) {
+/// Prints the addresses, and a request to try if a plugin offers one for the default model.
+pub fn print(address: SocketAddr, live: &Live, needs_key: bool) {
     let mut text = format!("Listening on http://{address}\n");
+    for plugin in live.list_plugins(None) {
+        for mount in plugin.mounts {
+            let address = mount
+                .address
+                .unwrap_or_else(|| reachable(address).to_string());
+            let prefix = mount.spec.at.prefix();
+            text += &format!("  {} is mounted at http://{address}{prefix}\n", plugin.name);
+        }
+    }
+    let (plugins, models) = (live.plugins(), live.models());
     let default = models.iter().next();
     let tasks = default.map_or(&[Task::Generate][..], |model| &model.info().tasks);
     let example_of = |task: &Task| {
         let mut examples = plugins
             .iter()
+            .filter(|plugin| plugin.mounts().contains(&Mount::default()))
             .flat_map(|plugin| &plugin.manifest().examples);
         examples.find(|example| example.task.unwrap_or_default() == *task)
     };

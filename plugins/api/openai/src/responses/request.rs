@@ -1,11 +1,11 @@
 //! Reading a request's body.
 
+use sconce_sdk::logprobs::MAX_ALTERNATIVES;
 use sconce_sdk::{Conversation, Fields, Result, Value, json};
 
 use super::tools::Toolbox;
 use super::{input, messages};
 use crate::ask;
-use crate::logprobs::MAX_ALTERNATIVES;
 use crate::options::{self, Options};
 
 /// The fields of this endpoint alone that are no options.
@@ -79,10 +79,11 @@ impl ResponseRequest {
         if messages.is_empty() {
             return Err(body.error("input", "must hold at least one message"));
         }
-        let effort = body
-            .object("reasoning")?
-            .and_then(|reasoning| reasoning.get("effort"));
-        let conversation = ask::conversation(body, messages, functions, effort)?;
+        let effort = match body.object("reasoning")? {
+            Some(reasoning) => reasoning.string("effort")?,
+            None => None,
+        };
+        let conversation = ask::conversation(body, messages, functions, effort, &options)?;
         input::complete(&mut input[earlier..], &key);
         Ok(Self {
             head: head(body, &key, created, model)?,
@@ -106,13 +107,13 @@ fn head(body: &Fields, key: &str, created: u64, model: &str) -> Result<Value> {
     let mut head = json!({
         "id": format!("resp_{key}"), "object": "response", "created_at": created, "model": model,
         "status": "in_progress", "completed_at": null, "error": null, "incomplete_details": null,
-        "usage": null, "background": false,
+        "background": false,
     });
     let defaults = json!({
         "instructions": null, "max_output_tokens": null, "metadata": {}, "parallel_tool_calls": true,
         "previous_response_id": null, "reasoning": null, "store": true, "temperature": null,
         "text": {"format": {"type": "text"}}, "tool_choice": "auto", "tools": [], "top_logprobs": 0,
-        "top_p": null, "truncation": "disabled", "user": null,
+        "top_p": null, "truncation": "disabled",
     });
     for (key, default) in defaults.as_object().into_iter().flatten() {
         head[key] = body.get(key).unwrap_or(default).clone();
