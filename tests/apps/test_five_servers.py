@@ -44,8 +44,8 @@ def test_one_process_serves_all_five(tmp_path):
             time.sleep(1)
         assert "Paris" in result["output"][0]["generated_text"][1]["content"]
 
-        reply = post("gpt4all", "/v1/completions/", model="m", prompt="The capital of France is")
-        assert "Paris" in reply.json()["choices"][0]["text"]
+        reply = post("gpt4all", "/v1/completions/", model="m", prompt="Monday, Tuesday, Wednesday,")
+        assert "Thursday" in reply.json()["choices"][0]["text"]
 
         messages = [{"role": "user", "content": QUESTION}]
         fields = {"model": "chatglm-6b-int4", "stream": True, "max_tokens": 64}
