@@ -7,6 +7,9 @@ use crate::{Error, Object, Request, Response, Result, Route, Value, json};
 /// The most that one `read` asks for.
 const READ_BYTES: u32 = 1 << 20;
 
+/// A longer body goes in pieces, well within the host's limit on one call.
+const WRITE_BYTES: usize = 16 << 20;
+
 impl Request {
     /// The method and path, for matching against the manifest's routes.
     pub fn route(&self) -> Route {
@@ -117,6 +120,9 @@ impl Response {
     ) -> Result<()> {
         headers.push(("content-type".to_owned(), "application/json".to_owned()));
         self.start(status, &headers)?;
-        self.finish(body.as_bytes())
+        let mut pieces = body.as_bytes().chunks(WRITE_BYTES);
+        let last = pieces.next_back().unwrap_or_default();
+        pieces.try_for_each(|piece| self.write(piece))?;
+        self.finish(last)
     }
 }

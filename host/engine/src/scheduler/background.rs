@@ -21,6 +21,18 @@ impl Scheduler {
         }
     }
 
+    /// Takes one that waits for pages out of its owner's queue, so that a newcomer goes first. It
+    /// joins again at the back.
+    pub(super) fn let_past(&mut self, owner: &str) {
+        let head = self.waiting.head_mut(owner);
+        if head.is_some_and(|head| !is_awaited(head) && head.yielded < PATIENCE)
+            && let Some(mut head) = self.waiting.pop(owner)
+        {
+            head.yielded += 1;
+            self.background.push_front(head);
+        }
+    }
+
     /// The youngest that runs and keeps another waiting. The last one gives way only so often.
     fn in_the_way(&self) -> Option<usize> {
         if self.waiting.is_empty() || self.running.iter().all(is_awaited) {

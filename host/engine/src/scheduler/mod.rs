@@ -44,7 +44,10 @@ impl Scheduler {
     pub fn add(&mut self, sequence: Sequence) {
         match sequence.owner.background {
             true => self.background.push_back(sequence),
-            false => self.waiting.push_back(sequence),
+            false => {
+                self.let_past(&sequence.owner.name);
+                self.waiting.push_back(sequence);
+            }
         }
     }
 

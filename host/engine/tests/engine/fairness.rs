@@ -215,3 +215,22 @@ fn the_last_background_sequence_gives_way_but_only_so_often() {
     });
     assert_eq!(served.count(), 8);
 }
+
+#[test]
+fn background_work_that_waits_for_pages_holds_up_no_request() {
+    let (engine, batches) = Toy::stepped(EngineConfig {
+        kv_bytes: Some(10),
+        ..plain()
+    });
+    let later = Owner {
+        background: true,
+        ..owner("a", 1)
+    };
+    let _long = submit(&engine, &owner("a", 1), 150, 100);
+    step(&batches, 2);
+    let mut job = [submit(&engine, &later, 200, 2)];
+    step(&batches, 3);
+    let mut short = [submit(&engine, &owner("a", 1), 5, 2)];
+    step(&batches, 6);
+    assert_eq!((tokens(&mut short), tokens(&mut job)), (2, 0));
+}
