@@ -17,13 +17,6 @@ def serve(folders, model):
         yield Served(server.url, model)
 
 
-@pytest.fixture(scope="session", autouse=True)
-def no_proxy():
-    with pytest.MonkeyPatch.context() as patch:
-        patch.setenv("no_proxy", "127.0.0.1")
-        yield
-
-
 @pytest.fixture(scope="session")
 def small(tmp_path_factory):
     yield from serve(tmp_path_factory, "HuggingFaceTB/SmolLM2-135M-Instruct")

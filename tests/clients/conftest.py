@@ -29,13 +29,6 @@ NEVER_ENDS = {
 }
 
 
-@pytest.fixture(scope="session", autouse=True)
-def no_proxy():
-    with pytest.MonkeyPatch.context() as patch:
-        patch.setenv("no_proxy", "127.0.0.1")
-        yield
-
-
 @pytest.fixture(scope="session")
 def serve(tmp_path_factory):
     """Starts a server as `serving` does, or finds the one that has the same arguments."""

@@ -9,6 +9,9 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+# Clients would otherwise take a proxy from the environment.
+os.environ["no_proxy"] = "127.0.0.1"
+
 
 @dataclass
 class Server:

@@ -1,10 +1,9 @@
 //! Images, from a plugin's bytes or URL to the engine. URLs lead only to mocks on loopback.
 
 use std::io::{BufRead, BufReader, Write};
-use std::net::{TcpListener, TcpStream};
+use std::net::TcpStream;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering::SeqCst};
-use std::thread;
 
 use base64::prelude::{BASE64_STANDARD, Engine};
 use serde_json::{Value, json};
@@ -198,16 +197,7 @@ struct Mock {
 
 impl Mock {
     fn start() -> Self {
-        let listener = TcpListener::bind("127.0.0.1:0").unwrap();
-        let port = listener.local_addr().unwrap().port();
-        let connections = Arc::<AtomicUsize>::default();
-        let counter = connections.clone();
-        thread::spawn(move || {
-            for stream in listener.incoming().flatten() {
-                counter.fetch_add(1, SeqCst);
-                thread::spawn(move || answer(&stream));
-            }
-        });
+        let (port, connections) = crate::harness::mock::listen(answer);
         Self { port, connections }
     }
 

@@ -1,10 +1,9 @@
 //! Outbound HTTP, to mocks on loopback.
 
 use std::io::{BufRead, BufReader, Read, Write};
-use std::net::{TcpListener, TcpStream};
+use std::net::TcpStream;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering::SeqCst};
-use std::thread;
 
 use serde_json::{Value, json};
 
@@ -20,16 +19,8 @@ struct Mock {
 
 impl Mock {
     fn start() -> Self {
-        let listener = TcpListener::bind("127.0.0.1:0").unwrap();
-        let origin = format!("http://{}", listener.local_addr().unwrap());
-        let connections = Arc::<AtomicUsize>::default();
-        let counter = connections.clone();
-        thread::spawn(move || {
-            for stream in listener.incoming().flatten() {
-                counter.fetch_add(1, SeqCst);
-                thread::spawn(move || answer(&stream));
-            }
-        });
+        let (port, connections) = crate::harness::mock::listen(answer);
+        let origin = format!("http://127.0.0.1:{port}");
         Self {
             origin,
             connections,

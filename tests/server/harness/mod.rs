@@ -3,6 +3,7 @@
 mod admin;
 mod client;
 mod folder;
+pub mod mock;
 #[path = "../../../host/server/build/plugins.rs"]
 mod plugins;
 mod server;

@@ -7,7 +7,7 @@ use sconce_models::{Error, Input, LoadOptions, LoadedModel, Segment, Task};
 use serde::Deserialize;
 use serde_json::{Value, json};
 
-use crate::damage::pick;
+use crate::damage::refusals;
 use crate::support::{
     Tiny, assert_refused, fixture, largest_difference, options, options_for_each_level, read_json,
 };
@@ -283,20 +283,7 @@ fn wrong_json_values_never_panic() {
         ("tiny-xlmr-reranker", "config.json"),
         ("tiny-xlmr-reranker", "tokenizer.json"),
     ] {
-        let tiny = Tiny::of(name);
-        let whole = tiny.read(file);
-        let mut refused = 0;
-        for _ in 0..60 {
-            let value = values
-                .as_array()
-                .unwrap()
-                .choose(&mut random)
-                .unwrap()
-                .clone();
-            tiny.write(file, &whole)
-                .edit(file, |json| *pick(json, &mut random) = value);
-            refused += usize::from(!survives(tiny.load()));
-        }
+        let refused = refusals(&Tiny::of(name), file, &values, 60, &mut random);
         assert!(refused > 0, "no damaged copy of {name}/{file} was refused");
     }
 }

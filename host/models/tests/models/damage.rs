@@ -136,25 +136,30 @@ pub fn pick<'a>(json: &'a mut Value, random: &mut StdRng) -> &'a mut Value {
     }
 }
 
+/// Loads copies of a JSON file with one of `values` in some place, and counts those that are refused.
+pub fn refusals(
+    tiny: &Tiny,
+    file: &str,
+    values: &Value,
+    copies: usize,
+    random: &mut StdRng,
+) -> usize {
+    let (whole, values) = (tiny.read(file), values.as_array().unwrap());
+    let is_refused = |_: &usize| {
+        let value = values.choose(random).unwrap().clone();
+        tiny.write(file, &whole)
+            .edit(file, |json| *pick(json, random) = value);
+        !survives(tiny.load())
+    };
+    (0..copies).filter(is_refused).count()
+}
+
 #[test]
 fn wrong_json_values_never_panic() {
     let values = json!([null, true, 0, -1, 0.5, 1u64 << 31, u64::MAX, 1e300, "", "é\n", [], [[]], {}, {"type": 1}]);
     let mut random = StdRng::seed_from_u64(3);
     for name in JSON_FILES {
-        let tiny = Tiny::new();
-        let whole = tiny.read(name);
-        let mut refused = 0;
-        for _ in 0..100 {
-            let value = values
-                .as_array()
-                .unwrap()
-                .choose(&mut random)
-                .unwrap()
-                .clone();
-            tiny.write(name, &whole)
-                .edit(name, |json| *pick(json, &mut random) = value);
-            refused += usize::from(!survives(tiny.load()));
-        }
+        let refused = refusals(&Tiny::new(), name, &values, 100, &mut random);
         assert!(refused > 0, "no damaged copy of {name} was refused");
     }
 }
