@@ -24,6 +24,7 @@ WORKLOADS = {
     "model_int8": {"prefill": (256, 1), "decode": (16, 64)},
     "bare_int8": {"window": (128, 4)},
     "model": {"prefill": (256, 1), "decode": (16, 32)},
+    "bare": {"window": (128, 4)},
 }
 
 

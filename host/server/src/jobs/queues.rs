@@ -49,7 +49,7 @@ impl Queues {
     fn full(&self) -> Error {
         let (jobs, bytes) = (self.limits.job_queue, self.limits.job_storage);
         let message = format!(
-            "the queue is full: it holds {jobs} unfinished jobs, and {bytes} with the results; wait \
+            "the queue is full: it may hold {jobs} unfinished jobs, and {bytes} with the results; wait \
              for some to end, and collect or delete those"
         );
         Error::new(429, "job_queue_full", message).with_retry_after(RETRY_SECONDS)
