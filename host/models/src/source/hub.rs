@@ -74,11 +74,18 @@ impl Hub {
             let value = variable(name).unwrap_or_default().to_lowercase();
             ["1", "on", "yes", "true"].contains(&value.as_str())
         };
-        let saved_token = || {
-            let usual = || hf_hub::hf_home().join("token");
-            let path = variable("HF_TOKEN_PATH").map_or_else(usual, PathBuf::from);
-            fs::read_to_string(path).ok()
-        };
+        let path = |name| variable(name).map(PathBuf::from);
+        let home = path("HF_HOME").unwrap_or_else(|| {
+            let usual = || {
+                dirs::home_dir()
+                    .unwrap_or_else(env::temp_dir)
+                    .join(".cache")
+            };
+            let caches = path("XDG_CACHE_HOME").unwrap_or_else(usual);
+            caches.join("huggingface")
+        });
+        let saved_token =
+            || fs::read_to_string(path("HF_TOKEN_PATH").unwrap_or_else(|| home.join("token"))).ok();
         let token = variable("HF_TOKEN").or_else(saved_token);
         let token = token.map(|token| token.trim_start_matches('\u{feff}').trim().to_owned());
         Self {
@@ -86,7 +93,9 @@ impl Hub {
                 .unwrap_or_else(|| "https://huggingface.co".to_owned()),
             token: token
                 .filter(|token| !token.is_empty() && !is_on("HF_HUB_DISABLE_IMPLICIT_TOKEN")),
-            cache: hf_hub::resolve_cache_dir(),
+            cache: path("HF_HUB_CACHE")
+                .or_else(|| path("HUGGINGFACE_HUB_CACHE"))
+                .unwrap_or_else(|| home.join("hub")),
             offline: is_on("HF_HUB_OFFLINE"),
             listing_timeout: seconds("HF_HUB_ETAG_TIMEOUT", 10),
             stall_timeout: seconds("HF_HUB_DOWNLOAD_TIMEOUT", 60),
