@@ -1,6 +1,6 @@
 """The servers that the clients' tests share. Each test file makes its own client.
 
-pip install -r tests/clients/requirements.txt
+pip install -r tests/requirements.txt
 npm ci --prefix tests/clients/node
 SCONCE_BIN=target/release/sconce pytest tests/clients
 """

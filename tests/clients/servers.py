@@ -18,6 +18,7 @@ class Server:
     binary: str
     data_dir: Path
     url: str
+    process: subprocess.Popen
 
     def run(self, *words: str) -> str:
         """Runs an admin command, and returns what it printed."""
@@ -47,6 +48,6 @@ def serving(folder: Path, *arguments: str, **scripts: dict[str, Any]) -> Iterato
             assert process.stdout is not None
             line = process.stdout.readline().strip()
             assert line.startswith("Listening on "), "the server did not start"
-            yield Server(binary, data_dir, line.removeprefix("Listening on "))
+            yield Server(binary, data_dir, line.removeprefix("Listening on "), process)
         finally:
             process.kill()
