@@ -2,7 +2,8 @@
 
 use sha2::{Digest, Sha256};
 
-use crate::{Result, Store, now, random_hex};
+use crate::changes::commit_change;
+use crate::{Changed, Result, Store, now, random_hex};
 
 /// How every key begins.
 pub const KEY_PREFIX: &str = "sk-sconce-";
@@ -45,72 +46,100 @@ type Row = (String, String, Vec<u8>, String, String, i64, Option<i64>);
 impl Store {
     /// Makes a key. The text that is returned beside its record is the only copy.
     pub async fn add_key(&self, tenant_id: &str, label: &str) -> Result<(KeyRecord, String)> {
-        let secret = format!("{KEY_PREFIX}{}", random_hex(SECRET_BYTES));
-        let key = KeyRecord {
-            id: format!("key_{}", random_hex(8)),
-            tenant_id: tenant_id.to_owned(),
-            digest: digest(secret.as_bytes()),
-            hint: secret[secret.len() - HINT_CHARS..].to_owned(),
-            label: label.to_owned(),
-            created_at: now(),
-            revoked_at: None,
-        };
-        let mut transaction = self.writes.begin().await?;
-        sqlx::query(
-            "INSERT INTO api_keys (id, tenant_id, digest, hint, label, created_at)
-             VALUES ($1, $2, $3, $4, $5, $6)",
-        )
-        .bind(&key.id)
-        .bind(tenant_id)
-        .bind(&key.digest[..])
-        .bind(&key.hint)
-        .bind(label)
-        .bind(key.created_at)
-        .execute(&mut *transaction)
-        .await?;
-        sqlx::query("INSERT INTO facts (name, value) VALUES ($1, $2) ON CONFLICT DO NOTHING")
-            .bind(FIRST_KEY_AT)
-            .bind(key.created_at.to_string())
+        self.in_time(async move {
+            let secret = format!("{KEY_PREFIX}{}", random_hex(SECRET_BYTES));
+            let key = KeyRecord {
+                id: format!("key_{}", random_hex(8)),
+                tenant_id: tenant_id.to_owned(),
+                digest: digest(secret.as_bytes()),
+                hint: secret[secret.len() - HINT_CHARS..].to_owned(),
+                label: label.to_owned(),
+                created_at: now(),
+                revoked_at: None,
+            };
+            let mut transaction = self.begin_change().await?;
+            sqlx::query(
+                "INSERT INTO api_keys (id, tenant_id, digest, hint, label, created_at)
+                 VALUES ($1, $2, $3, $4, $5, $6)",
+            )
+            .bind(&key.id)
+            .bind(tenant_id)
+            .bind(&key.digest[..])
+            .bind(&key.hint)
+            .bind(label)
+            .bind(key.created_at)
             .execute(&mut *transaction)
             .await?;
-        transaction.commit().await?;
-        Ok((key, secret))
+            sqlx::query("INSERT INTO facts (name, value) VALUES ($1, $2) ON CONFLICT DO NOTHING")
+                .bind(FIRST_KEY_AT)
+                .bind(key.created_at.to_string())
+                .execute(&mut *transaction)
+                .await?;
+            commit_change(transaction, Changed::Key, &key.id).await?;
+            Ok((key, secret))
+        })
+        .await
     }
 
     /// Every key, revoked ones too, the oldest first.
     pub async fn keys(&self) -> Result<Vec<KeyRecord>> {
-        let query = sqlx::query_as(
-            "SELECT id, tenant_id, digest, hint, label, created_at, revoked_at FROM api_keys
-             ORDER BY created_at, id",
-        );
-        let rows: Vec<Row> = query.fetch_all(&self.reads).await?;
-        let record =
-            |(id, tenant_id, digest, hint, label, created_at, revoked_at): Row| KeyRecord {
-                id,
-                tenant_id,
-                // A damaged digest matches no key.
-                digest: digest.try_into().unwrap_or_default(),
-                hint,
-                label,
-                created_at,
-                revoked_at,
-            };
-        Ok(rows.into_iter().map(record).collect())
+        self.in_time(async move {
+            let query = sqlx::query_as(
+                "SELECT id, tenant_id, digest, hint, label, created_at, revoked_at FROM api_keys
+                 ORDER BY created_at, id",
+            );
+            let rows: Vec<Row> = query.fetch_all(&self.reads).await?;
+            Ok(rows.into_iter().map(parse).collect())
+        })
+        .await
+    }
+
+    /// The key with this id, unless its tenant has been removed.
+    pub async fn key(&self, id: &str) -> Result<Option<KeyRecord>> {
+        self.in_time(async move {
+            let query = sqlx::query_as(
+                "SELECT id, tenant_id, digest, hint, label, created_at, revoked_at FROM api_keys
+                 WHERE id = $1",
+            );
+            Ok(query.bind(id).fetch_optional(&self.reads).await?.map(parse))
+        })
+        .await
     }
 
     /// Marks a key as revoked at this time, unless it already is.
     pub async fn revoke_key(&self, id: &str, at: i64) -> Result<()> {
-        sqlx::query("UPDATE api_keys SET revoked_at = $2 WHERE id = $1 AND revoked_at IS NULL")
-            .bind(id)
-            .bind(at)
-            .execute(&self.writes)
-            .await?;
-        Ok(())
+        self.in_time(async move {
+            let mut db = self.begin_change().await?;
+            sqlx::query("UPDATE api_keys SET revoked_at = $2 WHERE id = $1 AND revoked_at IS NULL")
+                .bind(id)
+                .bind(at)
+                .execute(&mut *db)
+                .await?;
+            commit_change(db, Changed::Key, id).await.map(drop)
+        })
+        .await
     }
 
     /// Whether a key was ever made, even if it and its tenant are gone.
     pub async fn has_issued_keys(&self) -> Result<bool> {
-        Ok(self.fact(FIRST_KEY_AT).await?.is_some())
+        self.in_time(async move {
+            let query = sqlx::query("SELECT value FROM facts WHERE name = $1").bind(FIRST_KEY_AT);
+            Ok(query.fetch_optional(&self.reads).await?.is_some())
+        })
+        .await
+    }
+}
+
+fn parse((id, tenant_id, digest, hint, label, created_at, revoked_at): Row) -> KeyRecord {
+    KeyRecord {
+        id,
+        tenant_id,
+        // A damaged digest matches no key.
+        digest: digest.try_into().unwrap_or_default(),
+        hint,
+        label,
+        created_at,
+        revoked_at,
     }
 }
 
@@ -119,11 +148,12 @@ mod tests {
     use serde_json::json;
 
     use super::*;
-    use crate::testing;
+    use crate::testing::{Place, on_each_database};
 
-    #[tokio::test]
-    async fn a_key_goes_with_its_tenant_but_is_remembered_to_have_existed() {
-        let (store, _folder) = testing::store().await;
+    on_each_database!(a_key_goes_with_its_tenant_but_is_remembered_to_have_existed);
+
+    async fn a_key_goes_with_its_tenant_but_is_remembered_to_have_existed(place: Place) {
+        let store = place.open().await;
         let tenant = store.add_tenant("a", json!({})).await.unwrap();
         assert!(!store.has_issued_keys().await.unwrap());
 
@@ -132,6 +162,7 @@ mod tests {
         store.revoke_key(&key.id, 5).await.unwrap();
         store.revoke_key(&key.id, 6).await.unwrap();
         key.revoked_at = Some(5);
+        assert_eq!(store.key(&key.id).await.unwrap().unwrap(), key);
         assert_eq!(store.keys().await.unwrap(), [key]);
 
         store.remove_tenant(&tenant.id).await.unwrap();

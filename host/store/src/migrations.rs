@@ -6,29 +6,51 @@ use sqlx::migrate::{MigrateError, Migration, MigrationType, Migrator};
 use crate::{Error, Result, Store};
 
 /// In order; the first is schema 1.
-const MIGRATIONS: &[&str] = &[
-    // Tenants, keys, usage, the audit log and key-value data.
-    include_str!("../migrations/0001_tenants.sql"),
-    // Live changes and plugins' files.
-    include_str!("../migrations/0002_live.sql"),
-    // Durable jobs.
-    include_str!("../migrations/0003_jobs.sql"),
-];
+const MIGRATIONS: &[&str] = &[include_str!("../migrations/0001_schema.sql")];
 
-/// Applies the steps that the store lacks, each in a transaction.
-pub(crate) async fn run(store: &Store) -> Result<()> {
-    let applied = migrator(MIGRATIONS, env!("CARGO_PKG_VERSION"));
-    match applied.run(&store.writes).await {
-        Ok(()) => Ok(()),
-        Err(MigrateError::VersionMissing(schema)) => {
-            let newest = "SELECT description FROM _sqlx_migrations ORDER BY version DESC LIMIT 1";
-            let release = sqlx::query_scalar(newest).fetch_one(&store.writes).await?;
-            Err(Error::Newer { release, schema })
+impl Store {
+    /// Applies the steps that the store lacks, each in a transaction. PostgreSQL's advisory lock
+    /// keeps other replicas waiting meanwhile.
+    pub async fn upgrade(&self) -> Result<()> {
+        let applied = migrator(MIGRATIONS, env!("CARGO_PKG_VERSION"));
+        let mut db = self.writes.acquire().await?;
+        let Err(error) = applied.run_direct(None, &mut *db, false).await else {
+            drop(db);
+            return self.ensure_default_tenant().await;
+        };
+        // It still holds that lock.
+        let _ = db.close().await;
+        Err(match error {
+            MigrateError::VersionMissing(schema) => {
+                let (_, release) = self.schema().await?;
+                Error::Newer { release, schema }
+            }
+            MigrateError::Execute(error) | MigrateError::ExecuteMigration(error, _) => error.into(),
+            error => Error::Damaged(error.to_string()),
+        })
+    }
+
+    /// The number of its last step, and the release that applied that.
+    pub async fn schema(&self) -> Result<(i64, String)> {
+        let last =
+            "SELECT version, description FROM _sqlx_migrations ORDER BY version DESC LIMIT 1";
+        let last = sqlx::query_as(last).fetch_one(&self.reads).await;
+        last.map_err(|error| match error.into() {
+            Error::Failed(cause) => {
+                Error::Unfit(format!("it holds no store of Sconce's ({cause})"))
+            }
+            error => error,
+        })
+    }
+
+    /// Refuses a store whose tables are not exactly those that this release knows.
+    pub(crate) async fn check_schema(&self) -> Result<()> {
+        match self.schema().await? {
+            (schema, _) if schema == MIGRATIONS.len() as i64 => Ok(()),
+            (schema, release) => Err(Error::Unfit(format!(
+                "the store has schema {schema}, of Sconce {release}; use that release for this"
+            ))),
         }
-        Err(MigrateError::Execute(error) | MigrateError::ExecuteMigration(error, _)) => {
-            Err(error.into())
-        }
-        Err(error) => Err(Error::Damaged(error.to_string())),
     }
 }
 
@@ -44,17 +66,29 @@ fn migrator(steps: &[&'static str], release: &'static str) -> Migrator {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::testing;
+    use crate::testing::{Place, on_each_database};
 
-    #[tokio::test]
-    async fn a_store_from_a_newer_release_is_refused_by_name() {
-        let (store, folder) = testing::store().await;
+    on_each_database!(a_store_from_a_newer_release_is_refused_by_name);
+
+    async fn a_store_from_a_newer_release_is_refused_by_name(place: Place) {
+        let store = place.open().await;
         let steps = [MIGRATIONS, &["CREATE TABLE later (id TEXT)"]].concat();
         migrator(&steps, "9.1.0").run(&store.writes).await.unwrap();
+        assert!(store.check_schema().await.is_err());
         store.close().await;
 
-        let error = Store::open(&testing::path(&folder)).await.err().unwrap();
+        let error = place.try_to_open().await.err().unwrap();
         let expected = format!("upgraded by Sconce 9.1.0 to schema {}", steps.len());
         assert!(error.to_string().contains(&expected), "{error}");
+    }
+
+    #[tokio::test]
+    async fn replicas_that_start_at_once_make_one_schema() {
+        let Some(place) = Place::postgres().await else {
+            return;
+        };
+        for store in futures::future::join_all((0..4).map(|_| place.open())).await {
+            assert_eq!(store.tenants().await.unwrap().len(), 1);
+        }
     }
 }

@@ -1,52 +1,36 @@
-//! Opening and closing the database.
+//! The handle to either database, and the little in which they differ.
 
-use std::path::Path;
+use std::sync::Arc;
+use std::time::Duration;
 
-use sqlx::any::AnyPoolOptions;
-use sqlx::{AnyConnection, AnyPool, Connection};
+use sqlx::{Any, AnyConnection, AnyPool, Transaction};
 
-use crate::{Error, Result, migrations};
+use crate::Result;
+use crate::postgres::{self, Link};
 
-const READ_CONNECTIONS: u32 = 2;
-
-/// With these a commit survives a power cut, and readers never wait for the writer. The log
-/// shrinks again after a large write, such as a plugin's file.
-const PRAGMAS: &str = "PRAGMA journal_mode = WAL; PRAGMA synchronous = FULL; \
-                       PRAGMA foreign_keys = ON; PRAGMA journal_size_limit = 8388608";
-
-/// Keeps the log's index in memory and not in a file, at the price of locking other processes out.
-const EXCLUSIVE: &str = "&vfs=unix-excl";
+/// How long a close waits for a PostgreSQL that does not answer.
+const CLOSE_TIME: Duration = Duration::from_secs(2);
 
 /// A handle to the database. Clones share its connections.
 #[derive(Clone)]
 pub struct Store {
     pub(crate) reads: AnyPool,
-    /// One connection, so that writers queue in order rather than poll for SQLite's lock.
     pub(crate) writes: AnyPool,
-    is_exclusive: bool,
+    /// Only PostgreSQL has one.
+    pub(crate) link: Option<Arc<Link>>,
+    pub(crate) is_exclusive: bool,
 }
 
 impl Store {
-    /// Opens or creates the file, and brings its schema up to date.
-    pub async fn open(path: &Path) -> Result<Self> {
-        sqlx::any::install_default_drivers();
-        let mut url = url(path)?;
-        let mut trial = try_out(&url).await;
-        let is_exclusive = matches!(trial, Err(Error::Full(_)));
-        if is_exclusive {
-            url += EXCLUSIVE;
-            trial = try_out(&url).await;
-        }
-        let trial = trial?;
-        let store = Self {
-            writes: pool(1).connect(&url).await?,
-            reads: pool(READ_CONNECTIONS).connect_lazy(&url)?,
-            is_exclusive,
-        };
-        trial.close().await?;
-        migrations::run(&store).await?;
-        store.ensure_default_tenant().await?;
-        Ok(store)
+    /// Whether other servers may be using it too.
+    pub fn is_shared(&self) -> bool {
+        self.link.is_some()
+    }
+
+    /// Whether the last [`Store::beat`] did not reach the database. Until one does, every other
+    /// method fails at once.
+    pub fn is_down(&self) -> bool {
+        self.link.as_ref().is_some_and(|link| link.is_down())
     }
 
     /// Whether the disk was too full to open it in the way that lets other processes read it.
@@ -54,16 +38,38 @@ impl Store {
         self.is_exclusive
     }
 
-    /// Waits for running statements, and leaves the database as one file.
+    /// Waits for running statements, and leaves a SQLite database as one file.
     pub async fn close(&self) {
-        self.reads.close().await;
-        self.writes.close().await;
+        if self.is_shared() {
+            let _ = tokio::time::timeout(CLOSE_TIME, self.writes.close()).await;
+        } else {
+            self.reads.close().await;
+            self.writes.close().await;
+        }
     }
 
-    /// One of the few things that are known of the store as a whole.
-    pub(crate) async fn fact(&self, name: &str) -> Result<Option<String>> {
-        let query = sqlx::query_scalar("SELECT value FROM facts WHERE name = $1");
-        Ok(query.bind(name).fetch_optional(&self.writes).await?)
+    /// Every method's statements run in this, so that none waits for a database that is gone.
+    pub(crate) async fn in_time<T>(&self, work: impl Future<Output = Result<T>>) -> Result<T> {
+        match &self.link {
+            Some(link) => link.watch_over(Box::pin(work)).await,
+            None => work.await,
+        }
+    }
+
+    /// A transaction whose reads all see the same moment.
+    pub(crate) async fn snapshot(&self) -> Result<Transaction<'static, Any>> {
+        Ok(match self.link {
+            Some(_) => self.reads.begin_with(postgres::SNAPSHOT).await?,
+            None => self.reads.begin().await?,
+        })
+    }
+
+    /// Milliseconds since the Unix epoch, by the one clock that all replicas share.
+    pub(crate) async fn clock(&self, db: &mut AnyConnection) -> Result<i64> {
+        Ok(match self.link {
+            Some(_) => sqlx::query_scalar(postgres::CLOCK).fetch_one(db).await?,
+            None => now_millis(),
+        })
     }
 }
 
@@ -82,68 +88,7 @@ pub fn random_hex(bytes: usize) -> String {
     (0..bytes).map(byte).collect()
 }
 
-/// A first connection. A pool would try for half a minute, and then hide the cause.
-async fn try_out(url: &str) -> Result<AnyConnection> {
-    let mut connection = AnyConnection::connect(url).await?;
-    if let Err(error) = sqlx::raw_sql(PRAGMAS).execute(&mut connection).await {
-        // Now, since the next connection would share its files.
-        let _ = connection.close().await;
-        return Err(error.into());
-    }
-    Ok(connection)
-}
-
-/// Connections never expire, since watching for that would wake an idle server.
-fn pool(connections: u32) -> AnyPoolOptions {
-    AnyPoolOptions::new()
-        .max_connections(connections)
-        .idle_timeout(None)
-        .max_lifetime(None)
-        .test_before_acquire(false)
-        .after_connect(|connection, _| {
-            Box::pin(async move { sqlx::raw_sql(PRAGMAS).execute(connection).await.map(drop) })
-        })
-}
-
-/// Every byte is escaped, so that no part of the path reads as a part of the URL.
-fn url(path: &Path) -> Result<String> {
-    let path = std::path::absolute(path).map_err(|error| Error::Failed(error.to_string()))?;
-    let path = path
-        .to_str()
-        .ok_or_else(|| Error::Failed("its path is not UTF-8; choose another".to_owned()))?;
-    let escaped: String = path.bytes().map(|byte| format!("%{byte:02X}")).collect();
-    Ok(format!("sqlite:{escaped}?mode=rwc"))
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[tokio::test]
-    async fn any_folder_name_holds_a_store() {
-        let folder = tempfile::tempdir().unwrap();
-        let path = folder.path().join("é 100%41 ?mode=ro#x.db");
-        Store::open(&path).await.unwrap().close().await;
-        assert!(path.metadata().unwrap().len() > 0);
-    }
-
-    #[tokio::test]
-    async fn commits_are_synced_to_the_disk() {
-        let (store, _folder) = crate::testing::store().await;
-        let level = sqlx::query_scalar::<_, i64>("PRAGMA synchronous");
-        assert_eq!(level.fetch_one(&store.writes).await.unwrap(), 2);
-    }
-
-    #[tokio::test]
-    async fn a_file_that_is_no_database_is_reported_and_left_alone() {
-        let folder = tempfile::tempdir().unwrap();
-        let (path, text) = (
-            folder.path().join("store.db"),
-            "not a database\n".repeat(99),
-        );
-        std::fs::write(&path, &text).unwrap();
-        let error = Store::open(&path).await.err().unwrap();
-        assert!(matches!(error, Error::Damaged(_)), "{error}");
-        assert_eq!(std::fs::read_to_string(&path).unwrap(), text);
-    }
+/// Text from outside, without the one character that PostgreSQL's `TEXT` cannot hold.
+pub(crate) fn storable(text: &str) -> String {
+    text.replace('\0', "\u{fffd}")
 }

@@ -28,6 +28,12 @@ impl ValueSpace {
         }
     }
 
+    /// From rows of a tenant's id and a plugin.
+    pub(crate) fn all(rows: Vec<(String, String)>) -> Vec<Self> {
+        let space = |(tenant_id, plugin)| Self { tenant_id, plugin };
+        rows.into_iter().map(space).collect()
+    }
+
     /// Whose it is.
     pub fn tenant_id(&self) -> &str {
         &self.tenant_id
@@ -89,8 +95,11 @@ struct Size {
 impl Store {
     /// The value of this name.
     pub async fn value(&self, space: &ValueSpace, key: &str) -> Result<Option<Vec<u8>>> {
-        let mut connection = self.reads.acquire().await?;
-        read(&mut connection, space, key, now_millis()).await
+        self.in_time(async move {
+            let mut connection = self.reads.acquire().await?;
+            read(&mut connection, space, key, now_millis()).await
+        })
+        .await
     }
 
     /// Up to `most` names that begin with `prefix` and come after `after`, in byte order.
@@ -101,33 +110,39 @@ impl Store {
         after: Option<&str>,
         most: usize,
     ) -> Result<Vec<String>> {
-        let (first, end) = name_range(prefix, after);
-        let names: Vec<Vec<u8>> = sqlx::query_scalar(
-            "SELECT name FROM plugin_values WHERE tenant_id = $1 AND plugin = $2
-                 AND name >= $3 AND name < $4 AND expires_at_millis > $5
-             ORDER BY name LIMIT $6",
-        )
-        .bind(&space.tenant_id)
-        .bind(&space.plugin)
-        .bind(first)
-        .bind(end)
-        .bind(now_millis())
-        .bind(i64::try_from(most).unwrap_or(i64::MAX))
-        .fetch_all(&self.reads)
-        .await?;
-        let text = |name: &Vec<u8>| String::from_utf8_lossy(name).into_owned();
-        Ok(names.iter().map(text).collect())
+        self.in_time(async move {
+            let (first, end) = name_range(prefix, after);
+            let names: Vec<Vec<u8>> = sqlx::query_scalar(
+                "SELECT name FROM plugin_values WHERE tenant_id = $1 AND plugin = $2
+                     AND name >= $3 AND name < $4 AND expires_at_millis > $5
+                 ORDER BY name LIMIT $6",
+            )
+            .bind(&space.tenant_id)
+            .bind(&space.plugin)
+            .bind(first)
+            .bind(end)
+            .bind(now_millis())
+            .bind(i64::try_from(most).unwrap_or(i64::MAX))
+            .fetch_all(&self.reads)
+            .await?;
+            let text = |name: &Vec<u8>| String::from_utf8_lossy(name).into_owned();
+            Ok(names.iter().map(text).collect())
+        })
+        .await
     }
 
     /// Checks the condition and the limits and makes the change, as one step.
     pub async fn write_value(&self, space: &ValueSpace, write: ValueWrite) -> Result<Written> {
-        let mut transaction = self.writes.begin().await?;
-        let written = apply(&mut transaction, space, write).await?;
-        match written {
-            Written::Done => transaction.commit().await?,
-            Written::Mismatch | Written::Full => transaction.rollback().await?,
-        }
-        Ok(written)
+        self.in_time(async move {
+            let mut transaction = self.writes.begin().await?;
+            let written = apply(&mut transaction, space, write).await?;
+            match written {
+                Written::Done => transaction.commit().await?,
+                Written::Mismatch | Written::Full => transaction.rollback().await?,
+            }
+            Ok(written)
+        })
+        .await
     }
 }
 

@@ -1,14 +1,16 @@
-//! Durable jobs: what their plugin does with them. `running` has what the server does.
+//! Durable jobs: what their plugin does with them. `running` and `expiry` have what the server
+//! does.
 
+mod expiry;
 mod running;
 #[cfg(test)]
 mod tests;
 
 use std::fmt::Write;
 
-use sqlx::{AnyConnection, AssertSqlSafe};
+use sqlx::{Any, AnyConnection, AssertSqlSafe, Transaction};
 
-pub use running::{Claimed, Ending};
+pub use running::{Claimed, Ending, LEASE};
 
 use crate::store::now_millis;
 use crate::values::name_range;
@@ -149,82 +151,92 @@ impl JobRecord {
 impl Store {
     /// Queues the jobs whose ids are free. False, with nothing queued, if they do not all fit.
     pub async fn submit_jobs(&self, space: &ValueSpace, new: Submission) -> Result<bool> {
-        let mut db = self.writes.begin().await?;
-        let count = new.jobs.len() as i64;
-        let submitted: i64 = sqlx::query_scalar(
-            "INSERT INTO job_queues (tenant_id, plugin, submitted, unfinished, bytes)
-             VALUES ($1, $2, $3, 0, 0)
-             ON CONFLICT (tenant_id, plugin) DO UPDATE SET submitted = job_queues.submitted + $3
-             RETURNING submitted",
-        )
-        .bind(&space.tenant_id)
-        .bind(&space.plugin)
-        .bind(count)
-        .fetch_one(&mut *db)
-        .await?;
+        self.in_time(async move {
+            let mut db = self.writes.begin().await?;
+            let count = new.jobs.len() as i64;
+            let submitted: i64 = sqlx::query_scalar(
+                "INSERT INTO job_queues (tenant_id, plugin, submitted, unfinished, bytes)
+                 VALUES ($1, $2, $3, 0, 0)
+                 ON CONFLICT (tenant_id, plugin) DO UPDATE SET submitted = job_queues.submitted + $3
+                 RETURNING submitted",
+            )
+            .bind(&space.tenant_id)
+            .bind(&space.plugin)
+            .bind(count)
+            .fetch_one(&mut *db)
+            .await?;
 
-        let mut sizes = Vec::new();
-        let mut numbers = submitted - count..;
-        for chunk in new.jobs.chunks(ROWS_AT_ONCE) {
-            let mut query = sqlx::query_scalar::<_, i64>(insertion(chunk.len()))
-                .bind(&space.tenant_id)
-                .bind(&space.plugin)
-                .bind(new.keep_millis)
-                .bind(now_millis() + new.wait_millis);
-            for ((id, input), number) in chunk.iter().zip(&mut numbers) {
-                query = query.bind(id.as_bytes()).bind(number);
-                query = query.bind(size(id, input)).bind(&input[..]);
+            let mut sizes = Vec::new();
+            let mut numbers = submitted - count..;
+            for chunk in new.jobs.chunks(ROWS_AT_ONCE) {
+                let mut query = sqlx::query_scalar::<_, i64>(insertion(chunk.len()))
+                    .bind(&space.tenant_id)
+                    .bind(&space.plugin)
+                    .bind(new.keep_millis)
+                    .bind(now_millis() + new.wait_millis);
+                for ((id, input), number) in chunk.iter().zip(&mut numbers) {
+                    query = query.bind(id.as_bytes()).bind(number);
+                    query = query.bind(size(id, input)).bind(&input[..]);
+                }
+                sizes.extend(query.fetch_all(&mut *db).await?);
             }
-            sizes.extend(query.fetch_all(&mut *db).await?);
-        }
-        let added = sizes.len() as i64;
-        let (unfinished, bytes) = adjust(&mut db, space, added, sizes.iter().sum()).await?;
-        if added > 0 && (unfinished as u64 > new.max_unfinished || bytes as u64 > new.max_bytes) {
-            db.rollback().await?;
-            return Ok(false);
-        }
-        db.commit().await?;
-        Ok(true)
+            let added = sizes.len() as i64;
+            let (unfinished, bytes) = adjust(&mut db, space, added, sizes.iter().sum()).await?;
+            if added > 0 && (unfinished as u64 > new.max_unfinished || bytes as u64 > new.max_bytes)
+            {
+                db.rollback().await?;
+                return Ok(false);
+            }
+            db.commit().await?;
+            Ok(true)
+        })
+        .await
     }
 
     /// The job with this id.
     pub async fn job(&self, space: &ValueSpace, id: &str) -> Result<Option<JobRecord>> {
-        let query = sqlx::query_as(concat!(
-            "SELECT ",
-            row!(),
-            " FROM jobs WHERE tenant_id = $1 AND plugin = $2 AND name = $3"
-        ));
-        let query = query.bind(&space.tenant_id).bind(&space.plugin);
-        let row = query
-            .bind(id.as_bytes())
-            .fetch_optional(&self.reads)
-            .await?;
-        row.map(JobRecord::new).transpose()
+        self.in_time(async move {
+            let query = sqlx::query_as(concat!(
+                "SELECT ",
+                row!(),
+                " FROM jobs WHERE tenant_id = $1 AND plugin = $2 AND name = $3"
+            ));
+            let query = query.bind(&space.tenant_id).bind(&space.plugin);
+            let row = query
+                .bind(id.as_bytes())
+                .fetch_optional(&self.reads)
+                .await?;
+            row.map(JobRecord::new).transpose()
+        })
+        .await
     }
 
     /// Removes and returns a job, if it has ended.
     pub async fn collect_job(&self, space: &ValueSpace, id: &str) -> Result<Option<JobRecord>> {
-        // Most calls are polls for a job that has not, and need not wait for the writer.
-        let seen = self.job(space, id).await?;
-        if seen.is_none_or(|job| job.ended_at_millis.is_none()) {
-            return Ok(None);
-        }
-        let mut db = self.writes.begin().await?;
-        let query = sqlx::query_as(
-            "DELETE FROM jobs
-             WHERE tenant_id = $1 AND plugin = $2 AND name = $3 AND ended_at_millis IS NOT NULL
-             RETURNING bytes, name, state, attempts, ended_at_millis, data",
-        );
-        let query = query.bind(&space.tenant_id).bind(&space.plugin);
-        let taken = query.bind(id.as_bytes()).fetch_optional(&mut *db).await?;
-        let Some::<(i64, _, _, _, _, _)>((bytes, name, state, attempts, ended, data)) = taken
-        else {
-            return Ok(None);
-        };
-        let job = JobRecord::new((name, state, attempts, ended, data))?;
-        adjust(&mut db, space, 0, -bytes).await?;
-        db.commit().await?;
-        Ok(Some(job))
+        self.in_time(async move {
+            // Most calls are polls for a job that has not, and need not wait for the writer.
+            let seen = self.job(space, id).await?;
+            if seen.is_none_or(|job| job.ended_at_millis.is_none()) {
+                return Ok(None);
+            }
+            let mut db = self.lock_queue(space).await?;
+            let query = sqlx::query_as(
+                "DELETE FROM jobs
+                 WHERE tenant_id = $1 AND plugin = $2 AND name = $3 AND ended_at_millis IS NOT NULL
+                 RETURNING bytes, name, state, attempts, ended_at_millis, data",
+            );
+            let query = query.bind(&space.tenant_id).bind(&space.plugin);
+            let taken = query.bind(id.as_bytes()).fetch_optional(&mut *db).await?;
+            let Some::<(i64, _, _, _, _, _)>((bytes, name, state, attempts, ended, data)) = taken
+            else {
+                return Ok(None);
+            };
+            let job = JobRecord::new((name, state, attempts, ended, data))?;
+            adjust(&mut db, space, 0, -bytes).await?;
+            db.commit().await?;
+            Ok(Some(job))
+        })
+        .await
     }
 
     /// Up to `most` jobs whose ids begin with `prefix` and come after `after`, in byte order.
@@ -237,87 +249,111 @@ impl Store {
         most: usize,
         state: Option<&str>,
     ) -> Result<Vec<JobRecord>> {
-        // One transaction, so that both statements see the same sizes.
-        let mut db = self.reads.begin().await?;
-        let sizes = sqlx::query_scalar(concat!(
-            "SELECT bytes FROM jobs WHERE ",
-            in_range!(),
-            first_in_state!()
-        ));
-        let sizes = ranged!(sizes, space, prefix, after)
-            .bind(most as i64)
-            .bind(state);
-        let sizes: Vec<i64> = sizes.fetch_all(&mut *db).await?;
-        let mut room = PAGE_BYTES;
-        let fitting = sizes.into_iter().take_while(|bytes| {
-            let had_room = room > 0;
-            room -= bytes;
-            had_room
-        });
-        let rows = sqlx::query_as(concat!(
-            "SELECT ",
-            row!(),
-            " FROM jobs WHERE ",
-            in_range!(),
-            first_in_state!()
-        ));
-        let rows = ranged!(rows, space, prefix, after).bind(fitting.count() as i64);
-        let rows = rows.bind(state).fetch_all(&mut *db).await?;
-        rows.into_iter().map(JobRecord::new).collect()
+        self.in_time(async move {
+            // One transaction, so that both statements see the same sizes.
+            let mut db = self.snapshot().await?;
+            let sizes = sqlx::query_scalar(concat!(
+                "SELECT bytes FROM jobs WHERE ",
+                in_range!(),
+                first_in_state!()
+            ));
+            let sizes = ranged!(sizes, space, prefix, after)
+                .bind(most as i64)
+                .bind(state);
+            let sizes: Vec<i64> = sizes.fetch_all(&mut *db).await?;
+            let mut room = PAGE_BYTES;
+            let fitting = sizes.into_iter().take_while(|bytes| {
+                let had_room = room > 0;
+                room -= bytes;
+                had_room
+            });
+            let rows = sqlx::query_as(concat!(
+                "SELECT ",
+                row!(),
+                " FROM jobs WHERE ",
+                in_range!(),
+                first_in_state!()
+            ));
+            let rows = ranged!(rows, space, prefix, after).bind(fitting.count() as i64);
+            let rows = rows.bind(state).fetch_all(&mut *db).await?;
+            rows.into_iter().map(JobRecord::new).collect()
+        })
+        .await
     }
 
     /// Counts the jobs whose ids begin with `prefix`, by state.
     pub async fn count_jobs(&self, space: &ValueSpace, prefix: &str) -> Result<Vec<JobCount>> {
-        // Grouping by an expression keeps the planner to the names' index.
-        let query = sqlx::query_as(concat!(
-            "SELECT state || '', COUNT(*), CAST(SUM(bytes - LENGTH(name) - $5) AS BIGINT), MAX(ended_at_millis)
-             FROM jobs WHERE ",
-            in_range!(),
-            " GROUP BY state || ''"
-        ));
-        let query = ranged!(query, space, prefix, None).bind(ROW_BYTES);
-        let count = |(state, jobs, data_bytes, ended_at_millis): (String, _, _, _)| {
-            Ok(JobCount {
-                state: JobState::parse(&state)?,
-                jobs,
-                data_bytes,
-                ended_at_millis,
-            })
-        };
-        let rows = query.fetch_all(&self.reads).await?;
-        rows.into_iter().map(count).collect()
+        self.in_time(async move {
+            // Grouping by an expression keeps the planner to the names' index.
+            let query = sqlx::query_as(concat!(
+                "SELECT state || '', COUNT(*), CAST(SUM(bytes - LENGTH(name) - $5) AS BIGINT), MAX(ended_at_millis)
+                 FROM jobs WHERE ",
+                in_range!(),
+                " GROUP BY state || ''"
+            ));
+            let query = ranged!(query, space, prefix, None).bind(ROW_BYTES);
+            let count = |(state, jobs, data_bytes, ended_at_millis): (String, _, _, _)| {
+                Ok(JobCount {
+                    state: JobState::parse(&state)?,
+                    jobs,
+                    data_bytes,
+                    ended_at_millis,
+                })
+            };
+            let rows = query.fetch_all(&self.reads).await?;
+            rows.into_iter().map(count).collect()
+        })
+        .await
     }
 
     /// Ends the queued jobs whose ids begin with `prefix`.
     pub async fn cancel_jobs(&self, space: &ValueSpace, prefix: &str) -> Result<()> {
-        let mut db = self.writes.begin().await?;
-        let query = sqlx::query_scalar(concat!(
-            "UPDATE jobs SET state = 'cancelled', data = substr(data, 1, 0), bytes = bytes - input_bytes,
-                 ended_at_millis = $5, expires_at_millis = $5 + keep_millis
-             WHERE state = 'queued' AND ",
-            in_range!(),
-            " RETURNING input_bytes"
-        ));
-        let query = ranged!(query, space, prefix, None).bind(now_millis());
-        let cancelled = query.fetch_all(&mut *db).await?;
-        give_up(&mut db, space, &cancelled).await?;
-        Ok(db.commit().await?)
+        self.in_time(async move {
+            let mut db = self.lock_queue(space).await?;
+            let query = sqlx::query_scalar(concat!(
+                "UPDATE jobs SET state = 'cancelled', data = substr(data, 1, 0), bytes = bytes - input_bytes,
+                     ended_at_millis = $5, expires_at_millis = $5 + keep_millis
+                 WHERE state = 'queued' AND ",
+                in_range!(),
+                " RETURNING input_bytes"
+            ));
+            let query = ranged!(query, space, prefix, None).bind(now_millis());
+            let cancelled = query.fetch_all(&mut *db).await?;
+            give_up(&mut db, space, &cancelled).await?;
+            Ok(db.commit().await?)
+        })
+        .await
     }
 
     /// Forgets the jobs whose ids begin with `prefix`.
     pub async fn remove_jobs(&self, space: &ValueSpace, prefix: &str) -> Result<()> {
+        self.in_time(async move {
+            let mut db = self.lock_queue(space).await?;
+            let query = sqlx::query_as(concat!(
+                "DELETE FROM jobs WHERE ",
+                in_range!(),
+                " RETURNING bytes, ended_at_millis"
+            ));
+            let query = ranged!(query, space, prefix, None);
+            let removed: Vec<(i64, Option<i64>)> = query.fetch_all(&mut *db).await?;
+            let unfinished = removed.iter().filter(|(_, ended)| ended.is_none()).count();
+            let bytes: i64 = removed.iter().map(|(bytes, _)| bytes).sum();
+            adjust(&mut db, space, -(unfinished as i64), -bytes).await?;
+            Ok(db.commit().await?)
+        })
+        .await
+    }
+
+    /// A transaction that a queue's other writers wait for. Each takes the queue's row before any
+    /// job's, so none can deadlock. SQLite has only one writer anyway.
+    async fn lock_queue(&self, space: &ValueSpace) -> Result<Transaction<'static, Any>> {
         let mut db = self.writes.begin().await?;
-        let query = sqlx::query_as(concat!(
-            "DELETE FROM jobs WHERE ",
-            in_range!(),
-            " RETURNING bytes, ended_at_millis"
-        ));
-        let query = ranged!(query, space, prefix, None);
-        let removed: Vec<(i64, Option<i64>)> = query.fetch_all(&mut *db).await?;
-        let unfinished = removed.iter().filter(|(_, ended)| ended.is_none()).count();
-        let bytes: i64 = removed.iter().map(|(bytes, _)| bytes).sum();
-        adjust(&mut db, space, -(unfinished as i64), -bytes).await?;
-        Ok(db.commit().await?)
+        if self.is_shared() {
+            let lock = "SELECT 1 FROM job_queues WHERE tenant_id = $1 AND plugin = $2 FOR UPDATE";
+            let lock = sqlx::query(lock).bind(&space.tenant_id).bind(&space.plugin);
+            lock.execute(&mut *db).await?;
+        }
+        Ok(db)
     }
 }
 

@@ -1,15 +1,21 @@
 use serde_json::json;
-use tempfile::TempDir;
 
 use super::*;
-use crate::testing;
+use crate::testing::{Place, on_each_database};
 
 const HOUR: i64 = 3_600_000;
 
-async fn queue() -> (Store, ValueSpace, TempDir) {
-    let (store, folder) = testing::store().await;
+async fn queue(place: &Place) -> (Store, ValueSpace) {
+    let store = place.open().await;
     let tenant = store.add_tenant("a", json!({})).await.unwrap();
-    (store, ValueSpace::new(&tenant.id, "p", false), folder)
+    (store, ValueSpace::new(&tenant.id, "p", false))
+}
+
+/// As if every claimer had died a while ago.
+async fn recover(store: &Store, max_attempts: u32) {
+    let lapse = sqlx::query("UPDATE jobs SET leased_until_millis = 0 WHERE state = 'running'");
+    lapse.execute(&store.writes).await.unwrap();
+    store.recover_jobs(max_attempts).await.unwrap();
 }
 
 fn jobs(ids: &[&str]) -> Submission {
@@ -46,9 +52,21 @@ async fn states(store: &Store, space: &ValueSpace) -> Vec<JobState> {
     jobs.iter().map(|job| job.state).collect()
 }
 
-#[tokio::test]
-async fn jobs_start_in_order_of_arrival_and_are_collected_once() {
-    let (store, space, _folder) = queue().await;
+on_each_database!(
+    jobs_start_in_order_of_arrival_and_are_collected_once,
+    a_submission_fits_whole_or_not_at_all,
+    a_queue_that_is_full_of_results_waits_until_they_are_collected,
+    a_job_is_given_up_after_so_many_crashes_and_a_postponement_is_none,
+    a_removed_job_s_result_is_not_that_of_a_new_one_with_its_id,
+    a_group_is_counted_and_cancelled_by_its_prefix,
+    waiting_jobs_expire_and_are_then_forgotten_but_a_running_one_is_not,
+    a_job_that_started_in_time_does_not_expire_for_being_interrupted,
+    an_attempt_that_lost_its_lease_changes_nothing,
+    writers_at_once_start_each_job_once_and_keep_the_totals
+);
+
+async fn jobs_start_in_order_of_arrival_and_are_collected_once(place: Place) {
+    let (store, space) = queue(&place).await;
     for ids in [&["z", "a"][..], &["z", "m"]] {
         assert!(store.submit_jobs(&space, jobs(ids)).await.unwrap());
     }
@@ -69,9 +87,8 @@ async fn jobs_start_in_order_of_arrival_and_are_collected_once() {
     assert_eq!(states(&store, &space).await, [JobState::Done; 2]);
 }
 
-#[tokio::test]
-async fn a_submission_fits_whole_or_not_at_all() {
-    let (store, space, _folder) = queue().await;
+async fn a_submission_fits_whole_or_not_at_all(place: Place) {
+    let (store, space) = queue(&place).await;
     store.submit_jobs(&space, jobs(&["a"])).await.unwrap();
     for ids in [&["b", "c", "d"][..], &[&"e".repeat(5000)]] {
         assert!(!store.submit_jobs(&space, jobs(ids)).await.unwrap());
@@ -79,9 +96,8 @@ async fn a_submission_fits_whole_or_not_at_all() {
     assert_eq!(states(&store, &space).await, [JobState::Queued]);
 }
 
-#[tokio::test]
-async fn a_queue_that_is_full_of_results_waits_until_they_are_collected() {
-    let (store, space, _folder) = queue().await;
+async fn a_queue_that_is_full_of_results_waits_until_they_are_collected(place: Place) {
+    let (store, space) = queue(&place).await;
     store.submit_jobs(&space, jobs(&["a", "b"])).await.unwrap();
     let (job, large) = (claim(&store, &space).await, Ending::Done(vec![0; 10_000]));
     store.end_job(&space, &job.unwrap(), &large).await.unwrap();
@@ -90,9 +106,8 @@ async fn a_queue_that_is_full_of_results_waits_until_they_are_collected() {
     assert_eq!(claim(&store, &space).await.unwrap().id, "b");
 }
 
-#[tokio::test]
-async fn a_job_is_given_up_after_so_many_crashes_and_a_postponement_is_none() {
-    let (store, space, _folder) = queue().await;
+async fn a_job_is_given_up_after_so_many_crashes_and_a_postponement_is_none(place: Place) {
+    let (store, space) = queue(&place).await;
     store.submit_jobs(&space, jobs(&["a"])).await.unwrap();
     let job = claim(&store, &space).await.unwrap();
     store
@@ -101,15 +116,14 @@ async fn a_job_is_given_up_after_so_many_crashes_and_a_postponement_is_none() {
         .unwrap();
     for (attempt, state) in [(1, JobState::Queued), (2, JobState::Crashed)] {
         assert_eq!(claim(&store, &space).await.unwrap().attempts, attempt);
-        store.recover_jobs(2).await.unwrap();
+        recover(&store, 2).await;
         assert_eq!(states(&store, &space).await, [state]);
     }
-    assert!(store.busy_job_queues().await.unwrap().is_empty());
+    assert!(store.waiting_job_queues().await.unwrap().is_empty());
 }
 
-#[tokio::test]
-async fn a_removed_job_s_result_is_not_that_of_a_new_one_with_its_id() {
-    let (store, space, _folder) = queue().await;
+async fn a_removed_job_s_result_is_not_that_of_a_new_one_with_its_id(place: Place) {
+    let (store, space) = queue(&place).await;
     store.submit_jobs(&space, jobs(&["a"])).await.unwrap();
     let old = claim(&store, &space).await.unwrap();
     store.remove_jobs(&space, "a").await.unwrap();
@@ -120,10 +134,9 @@ async fn a_removed_job_s_result_is_not_that_of_a_new_one_with_its_id() {
     assert_eq!(states(&store, &space).await, [JobState::Running]);
 }
 
-#[tokio::test]
-async fn a_group_is_counted_and_cancelled_by_its_prefix() {
+async fn a_group_is_counted_and_cancelled_by_its_prefix(place: Place) {
     use JobState::*;
-    let (store, space, _folder) = queue().await;
+    let (store, space) = queue(&place).await;
     let ids = ["a/1", "a/2", "b/1"];
     store.submit_jobs(&space, jobs(&ids)).await.unwrap();
     claim(&store, &space).await.unwrap();
@@ -141,10 +154,9 @@ async fn a_group_is_counted_and_cancelled_by_its_prefix() {
     );
 }
 
-#[tokio::test]
-async fn waiting_jobs_expire_and_are_then_forgotten_but_a_running_one_is_not() {
+async fn waiting_jobs_expire_and_are_then_forgotten_but_a_running_one_is_not(place: Place) {
     use JobState::*;
-    let (store, space, _folder) = queue().await;
+    let (store, space) = queue(&place).await;
     let brief = Submission {
         wait_millis: 0,
         keep_millis: 0,
@@ -163,10 +175,9 @@ async fn waiting_jobs_expire_and_are_then_forgotten_but_a_running_one_is_not() {
     assert_eq!(store.next_job_expiry().await.unwrap(), None);
 }
 
-#[tokio::test]
-async fn a_job_that_started_in_time_does_not_expire_for_being_interrupted() {
+async fn a_job_that_started_in_time_does_not_expire_for_being_interrupted(place: Place) {
     use JobState::*;
-    let (store, space, _folder) = queue().await;
+    let (store, space) = queue(&place).await;
     let brief = Submission {
         wait_millis: 0,
         max_unfinished: 4,
@@ -183,10 +194,59 @@ async fn a_job_that_started_in_time_does_not_expire_for_being_interrupted() {
     {
         store.end_job(&space, job, &ending).await.unwrap();
     }
-    store.recover_jobs(9).await.unwrap();
+    recover(&store, 9).await;
     store.sweep_jobs().await.unwrap();
     assert_eq!(
         states(&store, &space).await,
         [Queued, Queued, Expired, Queued]
     );
+}
+
+async fn an_attempt_that_lost_its_lease_changes_nothing(place: Place) {
+    let (store, space) = queue(&place).await;
+    store.submit_jobs(&space, jobs(&["a"])).await.unwrap();
+    let old = claim(&store, &space).await.unwrap();
+    recover(&store, 9).await;
+    assert_eq!(store.waiting_job_queues().await.unwrap().len(), 1);
+    let new = claim(&store, &space).await.unwrap();
+    assert!(!store.renew_job(&space, &old).await.unwrap());
+    for ending in [Ending::Done("old".into()), Ending::Retry] {
+        store.end_job(&space, &old, &ending).await.unwrap();
+    }
+    assert!(store.renew_job(&space, &new).await.unwrap());
+    if store.is_shared() {
+        store.recover_jobs(9).await.unwrap();
+    }
+    assert_eq!(states(&store, &space).await, [JobState::Running]);
+    let done = Ending::Done("new".into());
+    store.end_job(&space, &new, &done).await.unwrap();
+    assert_eq!(store.job(&space, "a").await.unwrap().unwrap().data, b"new");
+}
+
+async fn writers_at_once_start_each_job_once_and_keep_the_totals(place: Place) {
+    let (store, space) = queue(&place).await;
+    let work = async |worker: u32| {
+        let mut started = Vec::new();
+        for round in 0..10 {
+            let own = format!("job/{worker}/{round}");
+            let both = Submission {
+                max_unfinished: 999,
+                max_bytes: 1 << 20,
+                ..jobs(&[&own, "shared"])
+            };
+            assert!(store.submit_jobs(&space, both).await.unwrap());
+            while let Some(job) = store.claim_job(&space, 1 << 20, 9).await.unwrap() {
+                let done = Ending::Done(Vec::new());
+                store.end_job(&space, &job, &done).await.unwrap();
+                started.push(job.id);
+            }
+            store.cancel_jobs(&space, "shared").await.unwrap();
+            store.remove_jobs(&space, "shared").await.unwrap();
+        }
+        started
+    };
+    let mut started = futures::future::join_all((0..5).map(work)).await.concat();
+    started.retain(|id| id != "shared");
+    assert_eq!(started.len(), 50);
+    assert_eq!(states(&store, &space).await, [JobState::Done; 50]);
 }

@@ -1,7 +1,8 @@
 use serde_json::json;
 
 use super::*;
-use crate::{DEFAULT_TENANT, testing};
+use crate::DEFAULT_TENANT;
+use crate::testing::{Place, on_each_database};
 
 fn space() -> ValueSpace {
     ValueSpace::new(DEFAULT_TENANT, "notes", false)
@@ -28,9 +29,17 @@ async fn get(store: &Store, space: &ValueSpace, key: &str) -> Option<String> {
     Some(String::from_utf8(value).unwrap())
 }
 
-#[tokio::test]
-async fn values_come_back_as_they_were_written() {
-    let (store, _folder) = testing::store().await;
+on_each_database!(
+    values_come_back_as_they_were_written,
+    only_one_of_many_swaps_wins,
+    an_expired_value_is_absent_and_frees_its_room,
+    a_write_past_the_quota_changes_nothing,
+    keys_are_listed_by_a_literal_prefix_in_byte_order,
+    spaces_are_apart_and_go_with_their_plugin_or_tenant
+);
+
+async fn values_come_back_as_they_were_written(place: Place) {
+    let store = place.open().await;
     for value in ["", "007", "1e3", "a\0b"] {
         assert_eq!(write(&store, set("", value)).await, Written::Done);
         assert_eq!(get(&store, &space(), "").await.as_deref(), Some(value));
@@ -43,9 +52,8 @@ async fn values_come_back_as_they_were_written() {
     assert_eq!(get(&store, &space(), "").await, None);
 }
 
-#[tokio::test]
-async fn only_one_of_many_swaps_wins() {
-    let (store, _folder) = testing::store().await;
+async fn only_one_of_many_swaps_wins(place: Place) {
+    let store = place.open().await;
     for (expected, value) in [(Expected::Absent, "1"), (Expected::Value("1".into()), "2")] {
         let swap = ValueWrite {
             expected,
@@ -63,9 +71,8 @@ async fn only_one_of_many_swaps_wins() {
     }
 }
 
-#[tokio::test]
-async fn an_expired_value_is_absent_and_frees_its_room() {
-    let (store, _folder) = testing::store().await;
+async fn an_expired_value_is_absent_and_frees_its_room(place: Place) {
+    let store = place.open().await;
     let large = "x".repeat(39);
     let expired = ValueWrite {
         expires_at_millis: Some(now_millis() - 1),
@@ -78,9 +85,8 @@ async fn an_expired_value_is_absent_and_frees_its_room() {
     assert_eq!(write(&store, set("b", &large)).await, Written::Done);
 }
 
-#[tokio::test]
-async fn a_write_past_the_quota_changes_nothing() {
-    let (store, _folder) = testing::store().await;
+async fn a_write_past_the_quota_changes_nothing(place: Place) {
+    let store = place.open().await;
     for key in ["a", "b", "c", "d", "e"] {
         assert_eq!(write(&store, set(key, "1")).await, Written::Done);
     }
@@ -101,9 +107,8 @@ async fn a_write_past_the_quota_changes_nothing() {
     assert_eq!(write(&store, under_a_lower_limit).await, Written::Done);
 }
 
-#[tokio::test]
-async fn keys_are_listed_by_a_literal_prefix_in_byte_order() {
-    let (store, _folder) = testing::store().await;
+async fn keys_are_listed_by_a_literal_prefix_in_byte_order(place: Place) {
+    let store = place.open().await;
     for key in ["%é", "%a", "%B", "%", "b"] {
         write(&store, set(key, "")).await;
     }
@@ -114,9 +119,8 @@ async fn keys_are_listed_by_a_literal_prefix_in_byte_order() {
     assert_eq!(list(Some("!"), 1).await, ["%"]);
 }
 
-#[tokio::test]
-async fn spaces_are_apart_and_go_with_their_plugin_or_tenant() {
-    let (store, _folder) = testing::store().await;
+async fn spaces_are_apart_and_go_with_their_plugin_or_tenant(place: Place) {
+    let store = place.open().await;
     let other = store.add_tenant("other", json!({})).await.unwrap().id;
     let spaces = [
         space(),
