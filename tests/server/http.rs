@@ -82,9 +82,12 @@ fn foreign_hosts_and_origins_are_refused() {
         .error("error", 403, "forbidden");
     assert_eq!(server.stat("prompt_tokens"), 0);
 
-    assert_eq!(chat_with("host", "proxy.test").status, 200);
+    chat_with("host", "proxy.test").openai_error(401, "invalid_api_key");
     let own_origin = format!("http://{}", server.address);
     assert_eq!(chat_with("origin", &own_origin).status, 200);
+    let key = server.key("default");
+    let headers = [("host", "proxy.test"), ("x-api-key", &key)];
+    assert_eq!(server.send("POST", CHAT, &headers, &body).status, 200);
 }
 
 #[test]

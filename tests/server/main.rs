@@ -26,6 +26,7 @@ mod metrics;
 mod mounts;
 mod onnx;
 mod plugin_set;
+mod proxies;
 mod real_model;
 mod requests;
 mod samplers;

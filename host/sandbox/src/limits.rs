@@ -66,7 +66,7 @@ impl Default for Limits {
             memory_bytes: 256 * MIB,
             cpu_time: Duration::from_secs(5),
             wall_time: Duration::from_secs(3600),
-            instances: 4096,
+            instances: 6144,
             handles: 1024,
             generations: 128,
             call_bytes: 64 * MIB,

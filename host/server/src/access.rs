@@ -7,13 +7,14 @@ use std::sync::Arc;
 
 use anyhow::{Context, Result, ensure};
 use bytesize::ByteSize;
+use ipnet::IpNet;
 use sconce_sandbox::{Error, Sandbox};
 use sconce_store::{KEY_PREFIX, KeyDigest, Store, digest};
 use subtle::ConstantTimeEq;
 
 use crate::audit::AuditLog;
 use crate::data_folder::{DataFolder, FOLDER_VARIABLE};
-use crate::http::{Bodies, CorsOrigins, HostCheck, HttpLimits};
+use crate::http::{Bodies, CorsOrigins, HostCheck, HttpLimits, Proxies, Sender};
 use crate::metrics::Metrics;
 use crate::model_args::bytes;
 use crate::tenants::{Identity, Tenants};
@@ -36,6 +37,10 @@ pub struct AccessArgs {
     #[arg(long, value_name = "NAME", value_parser = HostCheck::parse_name)]
     allow_host: Vec<String>,
 
+    /// A proxy whose X-Forwarded-For and X-Forwarded-Host are believed, such as 10.0.0.0/8
+    #[arg(long, value_name = "RANGE", value_parser = Proxies::parse_range)]
+    trusted_proxy: Vec<IpNet>,
+
     /// An origin whose web pages may call this server, such as https://app.example.com, or `*`
     #[arg(long, value_name = "ORIGIN", value_parser = CorsOrigins::parse)]
     cors_origin: Vec<String>,
@@ -47,7 +52,7 @@ pub struct AccessArgs {
 
 #[derive(Clone, Copy, Default, PartialEq, clap::ValueEnum)]
 enum Auth {
-    /// Always, except on loopback before the first key is made
+    /// Always, except straight from loopback before the first key is made
     #[default]
     Auto,
     /// Always
@@ -68,7 +73,9 @@ pub struct Access {
     pub metrics: Arc<Metrics>,
     /// Which names and web pages may reach the server.
     pub host_check: HostCheck,
-    /// Which other origins' pages may.
+    /// Whose word is taken about who sent a request.
+    pub proxies: Proxies,
+    /// Which other origins' pages may call it.
     pub cors: CorsOrigins,
     /// The memory that request bodies share.
     pub bodies: Bodies,
@@ -94,6 +101,7 @@ impl Access {
             audit: Arc::new(AuditLog::new(data.store.clone(), &data.admin_token)),
             metrics: Arc::new(Metrics::for_server()),
             host_check: HostCheck::new(address.ip(), &args.allow_host),
+            proxies: Proxies::new(&args.trusted_proxy),
             cors: CorsOrigins::new(&args.cors_origin),
             bodies: Bodies::new(body_memory(args, sandbox, limits)?, limits.read_time),
             auth: match args.auth {
@@ -121,7 +129,7 @@ impl Access {
         Ok(access)
     }
 
-    /// Whether a request with no key would now be refused.
+    /// Whether a request with no key, and through no proxy, would now be refused.
     pub fn needs_key(&self) -> bool {
         match self.auth {
             Auth::Auto => self.tenants.has_issued_keys(),
@@ -138,7 +146,12 @@ impl Access {
 
     /// The tenant that a request with these credentials runs for, at a mount that may be `tied`
     /// to one.
-    pub fn identify(&self, credentials: &[&[u8]], tied: Option<&str>) -> Result<Identity, Error> {
+    pub fn identify(
+        &self,
+        credentials: &[&[u8]],
+        sender: &Sender,
+        tied: Option<&str>,
+    ) -> Result<Identity, Error> {
         let forbidden = |message: &str| Error::new(403, "forbidden", message);
         if let Some(identity) = self.tenants.holder_of(credentials) {
             if tied.is_some_and(|tied| tied != identity.tenant.name()) {
@@ -158,6 +171,13 @@ impl Access {
                 return tenant.map(Identity::keyless);
             }
             if !self.needs_key() {
+                // It came from loopback, but its client may be anywhere.
+                if self.auth == Auth::Auto && sender.is_forwarded {
+                    let message = "this request came through a proxy or a tunnel, so it needs an \
+                                   API key. The operator makes one with `sconce key add default`, \
+                                   or serves without keys with --auth optional";
+                    return Err(Error::new(401, "invalid_api_key", message));
+                }
                 return Ok(Identity::keyless(self.tenants.anonymous()));
             }
         }

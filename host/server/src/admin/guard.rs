@@ -1,18 +1,18 @@
 //! Decides who is calling, and records what came of it.
 
-use std::net::{IpAddr, SocketAddr};
+use std::net::IpAddr;
 use std::sync::Arc;
 use std::time::Instant;
 
 use axum::body::Body;
-use axum::extract::{ConnectInfo, Request};
+use axum::extract::Request;
 use axum::http::{HeaderValue, header};
 use axum::middleware::Next;
 use axum::response::{IntoResponse, Response};
 
 use super::{ApiError, Caller, Incoming, Note};
 use crate::audit::{Actor, Event};
-use crate::http::{App, Area, RequestId, Serving, Unread, credentials};
+use crate::http::{App, Area, RequestId, Sender, Serving, Unread, credentials};
 use crate::tenants::{Identity, Place};
 
 /// Runs the handler of a request below `/admin/` or `/tenant/`, if its caller may be there.
@@ -64,7 +64,8 @@ pub async fn turn_away(app: Arc<App>, request: Request, error: ApiError) -> Resp
 fn admit(app: &App, request: &Request) -> Result<(Option<Identity>, Option<Place>), ApiError> {
     let credentials = credentials(request.headers());
     if Area::of(request.extensions()) == Area::Tenant {
-        let identity = app.access.identify(&credentials, None)?;
+        let sender = Sender::of(request.extensions());
+        let identity = app.access.identify(&credentials, sender, None)?;
         // Reading is free, so that a tenant at its limits can see why.
         let place = (!request.method().is_safe()).then(|| identity.tenant.begin_request());
         return Ok((Some(identity), place.transpose()?));
@@ -88,7 +89,7 @@ struct Attempt {
     app: Arc<App>,
     id: Arc<str>,
     caller: Option<Caller>,
-    address: Option<IpAddr>,
+    address: IpAddr,
     /// The method and the path. A query may hold a plugin's settings.
     action: String,
     is_change: bool,
@@ -98,11 +99,10 @@ struct Attempt {
 
 impl Attempt {
     fn new(app: Arc<App>, request: &Request, caller: Option<Caller>) -> Self {
-        let peer = request.extensions().get::<ConnectInfo<SocketAddr>>();
         let action = format!("{} {}", request.method(), request.uri().path());
         Self {
             id: RequestId::of(request),
-            address: peer.map(|peer| peer.ip().to_canonical()),
+            address: Sender::of(request.extensions()).address,
             action: app.access.audit.hide(&action),
             is_change: !request.method().is_safe(),
             note: Note::default(),
@@ -125,7 +125,7 @@ impl Attempt {
                     None => Actor::Unknown,
                 },
                 request_id: &self.id,
-                address: self.address,
+                address: Some(self.address),
                 action: &self.action,
                 status: Some(status),
                 error,

@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use axum::body::Body;
+use axum::body::{Body, HttpBody};
 use axum::extract::{Request, State};
 use axum::http::request::Parts;
 use axum::http::{HeaderValue, header};
@@ -11,7 +11,7 @@ use bytes::Bytes;
 use http_body_util::BodyExt;
 use sconce_sandbox::{Error, Lookup, Models, Route, Scope, Tenancy};
 
-use super::{App, Area, RequestId, Serving, Site, Terms, Unread, credentials};
+use super::{App, Area, RequestId, Sender, Serving, Site, Terms, Unread, credentials};
 use crate::admin::ApiError;
 use crate::live::View;
 use crate::tenants::{Place, Visit};
@@ -23,7 +23,11 @@ pub async fn to_plugin(State(app): State<Arc<App>>, request: Request) -> Respons
         return ApiError::new(404, "no_such_route", message).into_response();
     }
     let tied = Terms::of(request.extensions()).tenant.as_deref();
-    let visit = match app.access.identify(&credentials(request.headers()), tied) {
+    let sender = Sender::of(request.extensions());
+    let visit = match app
+        .access
+        .identify(&credentials(request.headers()), sender, tied)
+    {
         Ok(identity) => Visit::new(&app.access, identity),
         Err(error) => return refuse_stranger(&app, request, error).await,
     };
@@ -84,14 +88,14 @@ impl<'a> Call<'a> {
         (call, body)
     }
 
-    fn site(&self) -> Site {
-        self.parts.extensions.get().cloned().unwrap_or_default()
-    }
-
     fn lookup(&self) -> Lookup {
         let (method, path) = (self.parts.method.as_str(), self.parts.uri.path());
         match Area::of(&self.parts.extensions) {
-            Area::Plugins => self.view.plugins.find(&self.site().0, method, path),
+            Area::Plugins => {
+                self.view
+                    .plugins
+                    .find(&Site::of(&self.parts.extensions).0, method, path)
+            }
             _ => Lookup::NotFound,
         }
     }
@@ -126,7 +130,12 @@ impl<'a> Call<'a> {
         let scope = Scope::new(sandbox, plugins, models, self.visit, &self.id, watcher);
         let held = (place, Serving::of(&self.parts.extensions));
         let request = sconce_sandbox::Request::new(self.parts, body);
-        let response = sconce_sandbox::serve(scope, route, request).await;
+        let mut response = sconce_sandbox::serve(scope, route, request).await;
+        if response.body().size_hint().exact().is_none() {
+            // nginx, and the proxies built on it, would otherwise hold a stream back.
+            let buffering = response.headers_mut().entry("x-accel-buffering");
+            buffering.or_insert(HeaderValue::from_static("no"));
+        }
         // The place goes with the body, so it is free before the client can send its next request.
         let hold = move |error| {
             let _held = &held;
@@ -139,7 +148,7 @@ impl<'a> Call<'a> {
     async fn refuse(self, error: Error) -> Response {
         self.visit.count_refusal(&error);
         let retry_after = ApiError::from(error.clone()).retry_after;
-        let site = Some(self.site()).filter(|site| !site.is_main());
+        let site = Some(Site::of(&self.parts.extensions)).filter(|site| !site.is_main());
         let of_the_port = || self.view.plugins.first_route_on(&site?.0);
         let mut response = match self.lookup().route().or_else(of_the_port) {
             Some(route) => {

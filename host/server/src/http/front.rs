@@ -1,9 +1,11 @@
 //! What every request meets first.
 
+use std::net::SocketAddr;
 use std::sync::Arc;
+use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
-use axum::extract::{Request, State};
+use axum::extract::{ConnectInfo, Request, State};
 use axum::http::{Extensions, HeaderMap, HeaderName, HeaderValue, StatusCode, header};
 use axum::middleware::Next;
 use axum::response::Response;
@@ -90,7 +92,10 @@ pub fn credentials(headers: &HeaderMap) -> Vec<&[u8]> {
 /// Gives a request its id, refuses it if it comes from the wrong place, and guards `/admin/`.
 pub async fn receive(State(app): State<Arc<App>>, mut request: Request, next: Next) -> Response {
     let id = RequestId::new();
-    let site: Site = request.extensions().get().cloned().unwrap_or_default();
+    let site = Site::of(request.extensions());
+    let peer = request.extensions().get::<ConnectInfo<SocketAddr>>();
+    let peer = peer.expect("every connection names its peer").ip();
+    let sender = app.access.proxies.sender(peer, request.headers());
     let (method, path) = (request.method().as_str(), request.uri().path());
     let area = match site.is_main() {
         true => Area::of_path(path),
@@ -111,24 +116,31 @@ pub async fn receive(State(app): State<Arc<App>>, mut request: Request, next: Ne
     extensions.insert(id.clone());
     extensions.insert(area);
     extensions.insert(terms.clone());
+    extensions.insert(sender.clone());
 
     let is_guest = |origin: &str| terms.cors.allows(origin, area);
-    let checked = app.access.host_check.check(request.headers(), is_guest);
+    let host_check = &app.access.host_check;
+    let checked = host_check.check(request.headers(), sender.host.as_deref(), is_guest);
     let mut response = match (
         checked.map_err(|fault| Error::new(403, "forbidden", fault)),
         area,
     ) {
         (Err(error), Area::Admin | Area::Tenant) => {
-            admin::turn_away(app, request, error.into()).await
+            admin::turn_away(app.clone(), request, error.into()).await
         }
         (Err(error), _) => dispatch::refuse_stranger(&app, request, error).await,
         // Here, so that not even a preflight is answered without the token.
-        (Ok(()), Area::Admin) => admin::guard(app, request, next).await,
+        (Ok(()), Area::Admin) => admin::guard(app.clone(), request, next).await,
         (Ok(()), _) => next.run(request).await,
     };
     if response.status() == StatusCode::UNAUTHORIZED {
         let challenge = response.headers_mut().entry(header::WWW_AUTHENTICATE);
         challenge.or_insert(HeaderValue::from_static("Bearer"));
+    }
+    if app.is_draining.load(Relaxed) {
+        // A proxy's idle connection, closed just as it is used again, would cost a request.
+        let close = HeaderValue::from_static("close");
+        response.headers_mut().insert(header::CONNECTION, close);
     }
     let id = HeaderValue::try_from(&*id.0).expect("an id is letters and digits");
     response.headers_mut().insert(REQUEST_ID, id);

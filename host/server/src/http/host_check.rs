@@ -35,6 +35,7 @@ impl HostCheck {
     pub fn check(
         &self,
         headers: &HeaderMap,
+        forwarded_host: Option<&str>,
         is_guest: impl Fn(&str) -> bool,
     ) -> Result<(), &'static str> {
         let all = |name| {
@@ -47,7 +48,8 @@ impl HostCheck {
                         use localhost, or start it with --allow-host NAME",
             );
         }
-        let host = all(header::HOST).next().unwrap_or_default();
+        let host = forwarded_host.or_else(|| all(header::HOST).next());
+        let host = host.unwrap_or_default();
         let is_own = |origin: &str| {
             let parts = origin.split_once("://");
             parts.is_some_and(|(_, authority)| authority.eq_ignore_ascii_case(host))
@@ -65,14 +67,17 @@ impl HostCheck {
         let Some(names) = &self.names else {
             return true;
         };
-        host_name(host).is_some_and(|name| {
-            // An address cannot be rebound, and browsers never look up `localhost`.
-            name.trim_matches(['[', ']']).parse::<IpAddr>().is_ok()
-                || name == "localhost"
-                || name.ends_with(".localhost")
-                || names.contains(&name)
-        })
+        is_local_name(host) || host_name(host).is_some_and(|name| names.contains(&name))
     }
+}
+
+/// An address cannot be rebound, and browsers never look up `localhost`.
+pub fn is_local_name(host: &str) -> bool {
+    host_name(host).is_some_and(|name| {
+        name.trim_matches(['[', ']']).parse::<IpAddr>().is_ok()
+            || name == "localhost"
+            || name.ends_with(".localhost")
+    })
 }
 
 /// Without the port, in the one spelling that all of a name's spellings share.
@@ -94,7 +99,7 @@ mod tests {
             .flat_map(|name| HostCheck::parse_name(name))
             .collect();
         HostCheck::new(address.parse().unwrap(), &names)
-            .check(&headers, |_| false)
+            .check(&headers, None, |_| false)
             .is_ok()
     }
 

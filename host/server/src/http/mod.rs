@@ -1,6 +1,7 @@
 //! The HTTP server: the host's own routes, and the way to the plugins' routes.
 
 mod bodies;
+mod connection;
 mod cors;
 mod dispatch;
 mod front;
@@ -9,11 +10,14 @@ mod idle;
 mod listener;
 mod ports;
 mod probes;
+mod proxy;
 mod room;
 mod signals;
+mod tls;
 mod write_deadline;
 
 use std::sync::Arc;
+use std::sync::atomic::AtomicBool;
 use std::time::Duration;
 
 use axum::Router;
@@ -28,8 +32,10 @@ pub use front::{Area, REQUEST_ID, RequestId, Terms, credentials};
 pub use host_check::HostCheck;
 pub use listener::serve;
 pub use ports::{Door, Port, Ports, Site};
+pub use proxy::{Proxies, Sender};
 pub use room::{Serving, affordable_connections};
 pub use signals::StopSignals;
+pub use tls::{Tls, TlsArgs};
 
 use crate::access::Access;
 use crate::admin::{self, ApiError};
@@ -51,6 +57,8 @@ pub struct App {
     pub access: Arc<Access>,
     /// The limits on clients.
     pub limits: HttpLimits,
+    /// Whether the server is about to stop, and wants its clients to go elsewhere.
+    pub is_draining: AtomicBool,
 }
 
 /// The limits on clients. docs/limits.md says what each is for.
@@ -63,6 +71,8 @@ pub struct HttpLimits {
     pub read_time: Duration,
     /// For a response that the client does not read.
     pub write_time: Duration,
+    /// For load balancers to learn that the server is stopping.
+    pub drain_time: Duration,
     /// For running requests, once the server is told to stop.
     pub shutdown_time: Duration,
 }

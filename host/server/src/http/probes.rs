@@ -1,6 +1,7 @@
 //! What a load balancer asks.
 
 use std::sync::Arc;
+use std::sync::atomic::Ordering::Relaxed;
 
 use axum::Json;
 use axum::extract::State;
@@ -14,9 +15,10 @@ pub async fn health() -> Json<Value> {
     Json(json!({ "status": "ok" }))
 }
 
-/// Every engine is able to work, and this is its load.
+/// Every engine is able to work, the server is not about to stop, and this is its load.
 pub async fn ready(State(app): State<Arc<App>>) -> (StatusCode, Json<Value>) {
-    let mut all_ready = true;
+    let draining = app.is_draining.load(Relaxed);
+    let mut all_ready = !draining;
     let mut models = Vec::new();
     for model in app.live.models().iter() {
         let ready = model.engine().is_ready();
@@ -31,6 +33,6 @@ pub async fn ready(State(app): State<Arc<App>>) -> (StatusCode, Json<Value>) {
     };
     (
         status,
-        Json(json!({ "ready": all_ready, "models": models })),
+        Json(json!({ "ready": all_ready, "draining": draining, "models": models })),
     )
 }

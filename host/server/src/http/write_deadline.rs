@@ -6,12 +6,13 @@ use std::task::{Context, Poll, ready};
 use std::time::Duration;
 
 use tokio::io::{AsyncRead, AsyncWrite, ReadBuf};
-use tokio::net::TcpStream;
 use tokio::time::{Sleep, sleep};
+
+use super::tls::Socket;
 
 /// A socket whose writes fail once they have made no progress for a time.
 pub struct WriteDeadline {
-    stream: TcpStream,
+    stream: Box<dyn Socket>,
     limit: Duration,
     /// Runs from the first write that had to wait.
     stalled: Option<Pin<Box<Sleep>>>,
@@ -19,12 +20,27 @@ pub struct WriteDeadline {
 
 impl WriteDeadline {
     /// Wraps a socket.
-    pub fn new(stream: TcpStream, limit: Duration) -> Self {
+    pub fn new(stream: Box<dyn Socket>, limit: Duration) -> Self {
         Self {
             stream,
             limit,
             stalled: None,
         }
+    }
+
+    /// Passes on the outcome of a write, or fails one that has waited too long.
+    fn within_limit<T>(
+        &mut self,
+        context: &mut Context<'_>,
+        written: Poll<io::Result<T>>,
+    ) -> Poll<io::Result<T>> {
+        if written.is_ready() {
+            self.stalled = None;
+            return written;
+        }
+        let stalled = (self.stalled).get_or_insert_with(|| Box::pin(sleep(self.limit)));
+        ready!(stalled.as_mut().poll(context));
+        Poll::Ready(Err(io::ErrorKind::TimedOut.into()))
     }
 }
 
@@ -53,18 +69,7 @@ impl AsyncWrite for WriteDeadline {
         slices: &[IoSlice<'_>],
     ) -> Poll<io::Result<usize>> {
         let written = Pin::new(&mut self.stream).poll_write_vectored(context, slices);
-        if written.is_ready() {
-            self.stalled = None;
-            return written;
-        }
-        let limit = self.limit;
-        ready!(
-            self.stalled
-                .get_or_insert_with(|| Box::pin(sleep(limit)))
-                .as_mut()
-                .poll(context)
-        );
-        Poll::Ready(Err(io::ErrorKind::TimedOut.into()))
+        self.within_limit(context, written)
     }
 
     fn is_write_vectored(&self) -> bool {
@@ -72,10 +77,12 @@ impl AsyncWrite for WriteDeadline {
     }
 
     fn poll_flush(mut self: Pin<&mut Self>, context: &mut Context<'_>) -> Poll<io::Result<()>> {
-        Pin::new(&mut self.stream).poll_flush(context)
+        let flushed = Pin::new(&mut self.stream).poll_flush(context);
+        self.within_limit(context, flushed)
     }
 
     fn poll_shutdown(mut self: Pin<&mut Self>, context: &mut Context<'_>) -> Poll<io::Result<()>> {
-        Pin::new(&mut self.stream).poll_shutdown(context)
+        let closed = Pin::new(&mut self.stream).poll_shutdown(context);
+        self.within_limit(context, closed)
     }
 }

@@ -10,15 +10,18 @@ use crate::data_folder::reachable;
 use crate::live::Live;
 
 /// Prints the addresses, and a request to try if a plugin offers one for the default model.
-pub fn print(address: SocketAddr, live: &Live, needs_key: bool) {
-    let mut text = format!("Listening on http://{address}\n");
+pub fn print(scheme: &str, address: SocketAddr, live: &Live, needs_key: bool) {
+    let mut text = format!("Listening on {scheme}://{address}\n");
     for plugin in live.list_plugins(None) {
         for mount in plugin.mounts {
             let address = mount
                 .address
                 .unwrap_or_else(|| reachable(address).to_string());
             let prefix = mount.spec.at.prefix();
-            text += &format!("  {} is mounted at http://{address}{prefix}\n", plugin.name);
+            text += &format!(
+                "  {} is mounted at {scheme}://{address}{prefix}\n",
+                plugin.name
+            );
         }
     }
     let (plugins, models) = (live.plugins(), live.models());
@@ -36,16 +39,16 @@ pub fn print(address: SocketAddr, live: &Live, needs_key: bool) {
             true => r#" -H "Authorization: Bearer $SCONCE_API_KEY""#,
             false => "",
         };
-        text += &format!("Try it:\n  {}{key}\n", curl_line(address, example));
+        text += &format!("Try it:\n  {}{key}\n", curl_line(scheme, address, example));
     }
     // Nobody has to read stdout for the server to run.
     let _ = std::io::stdout().write_all(text.as_bytes());
 }
 
-fn curl_line(address: SocketAddr, example: &Example) -> String {
+fn curl_line(scheme: &str, address: SocketAddr, example: &Example) -> String {
     let address = reachable(address);
     let path = example.path.trim_start_matches('/');
-    let url = quote(&format!("http://{address}/{path}"));
+    let url = quote(&format!("{scheme}://{address}/{path}"));
     match &example.body {
         Some(body) => {
             let body = quote(&body.to_string());
@@ -81,7 +84,7 @@ mod tests {
             task: None,
         };
         assert_eq!(
-            curl_line("0.0.0.0:80".parse().unwrap(), &example),
+            curl_line("http", "0.0.0.0:80".parse().unwrap(), &example),
             r#"curl 'http://127.0.0.1:80/a;b' -H 'content-type: application/json' -d '{"q":"it'\''s $HOME"}'"#
         );
     }

@@ -32,6 +32,10 @@ pub struct LimitArgs {
     #[arg(default_value_t = Limits::default().wall_time.into())]
     request_timeout: Duration,
 
+    /// After SIGTERM, how long to go on serving while /ready fails, so that a load balancer notices
+    #[arg(long, value_name = "TIME", default_value = "0s")]
+    drain_delay: Duration,
+
     /// How long running requests get to finish when the server is told to stop
     #[arg(long, value_name = "TIME", default_value = "30s")]
     shutdown_timeout: Duration,
@@ -179,6 +183,7 @@ impl LimitArgs {
             body_bytes: bytes(self.max_body),
             read_time: *self.read_timeout,
             write_time: *self.write_timeout,
+            drain_time: *self.drain_delay,
             shutdown_time: *self.shutdown_timeout,
         }
     }

@@ -7,6 +7,7 @@ use std::io::ErrorKind;
 use std::net::TcpListener;
 use std::path::PathBuf;
 use std::sync::Arc;
+use std::sync::atomic::AtomicBool;
 
 use anyhow::{Context, Result, anyhow};
 use sconce_sandbox::Sandbox;
@@ -15,7 +16,7 @@ use tokio::runtime::Runtime;
 use crate::access::{Access, AccessArgs};
 use crate::config::Tables;
 use crate::data_folder::DataFolder;
-use crate::http::{self, App, Ports, StopSignals};
+use crate::http::{self, App, Ports, StopSignals, Tls, TlsArgs};
 use crate::jobs::{JobArgs, Queues, Runner};
 use crate::live::{Declared, Live, LiveArgs};
 use crate::model_args::ModelArgs;
@@ -34,7 +35,7 @@ pub struct ServeArgs {
     config: Option<PathBuf>,
 
     /// The address to listen on
-    #[arg(long, default_value = "127.0.0.1")]
+    #[arg(long, env = "SCONCE_HOST", default_value = "127.0.0.1")]
     host: String,
 
     /// The port to listen on; 0 takes a free one
@@ -47,6 +48,9 @@ pub struct ServeArgs {
 
     #[command(flatten)]
     access_args: AccessArgs,
+
+    #[command(flatten)]
+    tls_args: TlsArgs,
 
     #[command(flatten)]
     model_args: ModelArgs,
@@ -75,9 +79,14 @@ async fn serve(args: ServeArgs, tables: Tables) -> Result<()> {
     // What fails cheaply comes first, so that nobody waits for a download to learn of it.
     let declared = Declared::new(args.models, args.live_args, tables)?;
     let declared = declared.with_tokenizer(args.model_args.tokenizer.clone())?;
+    let tls = Tls::new(args.tls_args)?;
+    let scheme = if tls.is_some() { "https" } else { "http" };
     let listener = bind(&args.host, args.port)?;
     let address = listener.local_addr()?;
-    let data = DataFolder::open(&args.access_args, address).await?;
+    // Commands on this machine cannot know the certificate's name, and need no TLS to reach it.
+    let plain = tls.as_ref().map(|_| bind("127.0.0.1", 0)).transpose()?;
+    let for_commands = plain.as_ref().unwrap_or(&listener).local_addr()?;
+    let data = DataFolder::open(&args.access_args, for_commands).await?;
     let cache_dir = args
         .cache_dir
         .or_else(|| Some(dirs::cache_dir()?.join("sconce")));
@@ -88,7 +97,10 @@ async fn serve(args: ServeArgs, tables: Tables) -> Result<()> {
     let limits = args.limit_args.http();
     let access = Access::open(&args.access_args, data, address, &sandbox, &limits).await?;
     let access = Arc::new(access);
-    let (ports, doors) = Ports::new(listener)?;
+    let (ports, doors) = Ports::new(listener, tls)?;
+    if let Some(plain) = plain {
+        ports.add_plain(plain)?;
+    }
     let models = args.model_args;
     let live = Live::start(sandbox.clone(), access.clone(), ports, models, declared).await?;
 
@@ -98,9 +110,10 @@ async fn serve(args: ServeArgs, tables: Tables) -> Result<()> {
         live,
         access,
         limits,
+        is_draining: AtomicBool::new(false),
     });
     let jobs = Runner::start(app.clone(), queues).await?;
-    banner::print(address, &app.live, app.access.needs_key());
+    banner::print(scheme, address, &app.live, app.access.needs_key());
     let outcome = http::serve(doors, app.clone(), signals).await;
     jobs.stop().await;
     app.access.close().await;
