@@ -1,7 +1,7 @@
 //! Inputs to embed or rank, from their queues into batches.
 //!
 //! Owners share the model's tokens by weight. One owner's requests take turns input by input, so a
-//! query does not wait for a whole corpus.
+//! query does not wait for a whole corpus. Background inputs go behind all others.
 
 use std::{
     collections::{BTreeMap, VecDeque},
@@ -12,6 +12,9 @@ use sconce_models::{Input, Model};
 use tokio::sync::mpsc::{UnboundedReceiver, UnboundedSender, unbounded_channel};
 
 use crate::{EngineConfig, Error, Owner, engine::Ticket, error::guarded};
+
+/// While others wait, one background input runs after this many of their batches.
+const BACKGROUND_PATIENCE: usize = 8;
 
 /// Something that happened to a request's inputs. Each kind comes in the order of the inputs.
 #[derive(Debug, Clone, PartialEq)]
@@ -95,10 +98,17 @@ impl Queue {
 }
 
 pub(crate) struct Jobs {
+    awaited: Lane,
+    background: Lane,
+    /// The batches since a background input last had a turn.
+    passed_over: usize,
+    max_inputs: usize,
+}
+
+struct Lane {
     by_owner: BTreeMap<String, Queue>,
     /// Counts tokens over weight.
     clock: f64,
-    max_inputs: usize,
     batch_tokens: usize,
 }
 
@@ -115,15 +125,46 @@ pub(crate) struct Batch {
 
 impl Jobs {
     pub fn new(config: &EngineConfig) -> Self {
-        Self {
+        let lane = || Lane {
             by_owner: BTreeMap::new(),
             clock: 0.0,
-            max_inputs: config.max_running,
             batch_tokens: config.batch_tokens,
+        };
+        Self {
+            awaited: lane(),
+            background: lane(),
+            passed_over: 0,
+            max_inputs: config.max_running,
         }
     }
 
     pub fn add(&mut self, job: Job) {
+        match job.owner.background {
+            true => self.background.add(job),
+            false => self.awaited.add(job),
+        }
+    }
+
+    /// `None` if nobody waits. While the model `is_generating` for someone, background inputs go
+    /// one at a time.
+    pub fn next_batch(&mut self, is_generating: bool) -> Option<Batch> {
+        if self.passed_over == BACKGROUND_PATIENCE {
+            self.passed_over = 0;
+            if let Some(batch) = self.background.next_batch(1) {
+                return Some(batch);
+            }
+        }
+        if let Some(batch) = self.awaited.next_batch(self.max_inputs) {
+            self.passed_over += 1;
+            return Some(batch);
+        }
+        let most = if is_generating { 1 } else { self.max_inputs };
+        self.background.next_batch(most)
+    }
+}
+
+impl Lane {
+    fn add(&mut self, job: Job) {
         let queue = self
             .by_owner
             .entry(job.owner.name.clone())
@@ -134,14 +175,14 @@ impl Jobs {
         queue.jobs.push_back(job);
     }
 
-    /// `None` if nobody waits. An input that is longer than a batch goes alone.
-    pub fn next_batch(&mut self) -> Option<Batch> {
+    /// An input that is longer than a batch goes alone.
+    fn next_batch(&mut self, max_inputs: usize) -> Option<Batch> {
         self.by_owner.retain(|_, queue| {
             queue.jobs.retain(|job| !job.events.is_closed());
             !queue.jobs.is_empty()
         });
         let mut batch = Batch::default();
-        while batch.inputs.len() < self.max_inputs && self.take_next(&mut batch).is_some() {}
+        while batch.inputs.len() < max_inputs && self.take_next(&mut batch).is_some() {}
         (batch.requests > 0).then_some(batch)
     }
 

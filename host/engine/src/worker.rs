@@ -69,7 +69,7 @@ impl Worker {
 
     /// Runs a batch of inputs to embed or rank. False if there are none.
     fn encode(&mut self) -> bool {
-        let Some(batch) = self.jobs.next_batch() else {
+        let Some(batch) = self.jobs.next_batch(self.scheduler.runs_awaited()) else {
             return false;
         };
         self.status.stats.lock().running += batch.requests;

@@ -21,6 +21,11 @@ pub trait Tenancy: Send + Sync {
     /// Who the tenant is to an engine. Its key-value data is kept under the same owner's name.
     fn owner(&self) -> Owner;
 
+    /// Awaited just before a generation is first admitted, for limits that other servers share.
+    fn before_generation(&self) -> BoxFuture<'_, ()> {
+        Box::pin(async {})
+    }
+
     /// Refuses a generation if the tenant has nothing left after `pending_tokens`: the prompts of
     /// its earlier generations that are admitted but not yet recorded. It is asked again now and
     /// then while a request runs several generations, so it must change nothing.

@@ -14,6 +14,7 @@ use subtle::ConstantTimeEq;
 
 use crate::audit::AuditLog;
 use crate::data_folder::{DataFolder, FOLDER_VARIABLE};
+use crate::fleet::{DATABASE_VARIABLE, Fleet};
 use crate::http::{Bodies, CorsOrigins, HostCheck, HttpLimits, Proxies, Sender};
 use crate::metrics::Metrics;
 use crate::model_args::bytes;
@@ -28,6 +29,10 @@ pub struct AccessArgs {
     /// Where tenants, keys, plugins and usage are kept [default: `sconce` in the user's data folder]
     #[arg(long, env = FOLDER_VARIABLE, value_name = "DIR")]
     pub data_dir: Option<PathBuf>,
+
+    /// Be one of the replicas that share this PostgreSQL database, given as postgres://...
+    #[arg(long, env = DATABASE_VARIABLE, hide_env_values = true, value_name = "URL")]
+    pub database: Option<String>,
 
     /// When a request needs an API key
     #[arg(long, value_enum, default_value_t, value_name = "WHEN")]
@@ -65,6 +70,8 @@ enum Auth {
 pub struct Access {
     /// What is kept across restarts.
     pub store: Store,
+    /// The other servers that use it, if it is shared.
+    pub fleet: Option<Arc<Fleet>>,
     /// The tenants, with their keys and their usage.
     pub tenants: Arc<Tenants>,
     /// What was done through the admin API.
@@ -86,7 +93,7 @@ pub struct Access {
 }
 
 impl Access {
-    /// Reads the tenants and their keys from the folder's store.
+    /// Reads the tenants and their keys from the store.
     pub async fn open(
         args: &AccessArgs,
         data: DataFolder,
@@ -94,7 +101,9 @@ impl Access {
         sandbox: &Arc<Sandbox>,
         limits: &HttpLimits,
     ) -> Result<Self> {
-        let tenants = Tenants::load(data.store.clone(), sandbox.clone()).await;
+        let fleet = Fleet::of(&data.store).await?.map(Arc::new);
+        let peers = fleet.as_ref().map(|fleet| fleet.peers.clone());
+        let tenants = Tenants::load(data.store.clone(), sandbox.clone(), peers).await;
         let is_local = address.ip().is_loopback();
         let access = Self {
             tenants: Arc::new(tenants.context("cannot read the tenants")?),
@@ -110,6 +119,7 @@ impl Access {
             },
             admin_digest: digest(data.admin_token.as_bytes()),
             store: data.store,
+            fleet,
             _folder_lock: data.lock,
         };
         if access.needs_key() {

@@ -25,7 +25,8 @@ pub const TOKEN_PREFIX: &str = "sconce-admin-";
 
 const MIN_TOKEN_CHARS: usize = 16;
 
-const STORE_FILE: &str = "store.db";
+/// The store of a server that is in no fleet.
+pub const STORE_FILE: &str = "store.db";
 const TOKEN_FILE: &str = "admin-token";
 
 /// Has the server's address, and is locked for as long as the server runs.
@@ -37,7 +38,7 @@ const LOCK_PAUSE: Duration = Duration::from_millis(20);
 
 /// A data folder that this process alone is using.
 pub struct DataFolder {
-    /// The database in it.
+    /// The database in it, or the one that a fleet shares.
     pub store: Store,
     /// What the admin API asks for.
     pub admin_token: String,
@@ -47,24 +48,15 @@ pub struct DataFolder {
 
 impl DataFolder {
     /// Takes the folder for a server on this address, making what is not there yet.
-    pub async fn open(args: &AccessArgs, address: SocketAddr) -> Result<Self> {
+    pub async fn open(
+        args: &AccessArgs,
+        shared: Option<Store>,
+        address: SocketAddr,
+    ) -> Result<Self> {
         let folder = locate(args.data_dir.clone())?;
         survive_file_size_limits().context("cannot listen for signals")?;
-        let unusable = || {
-            let folder = folder.display();
-            format!("cannot use the data folder {folder} (--data-dir chooses another)")
-        };
-        create_private_folder(&folder).with_context(unusable)?;
-        let mut lock = open_private(&folder.join(URL_FILE)).with_context(unusable)?;
-        if !try_to_lock(&lock).await.with_context(unusable)? {
-            let url = fs::read_to_string(folder.join(URL_FILE)).unwrap_or_default();
-            bail!(
-                "another server, at {}, is using the data folder {}; stop it, or give this one \
-                 a folder of its own with --data-dir",
-                url.trim(),
-                folder.display()
-            );
-        }
+        let unusable = || unusable(&folder);
+        let mut lock = take(&folder).await?;
         let url = format!("http://{}\n", reachable(address));
         overwrite(&mut lock, &url).with_context(unusable)?;
 
@@ -73,15 +65,20 @@ impl DataFolder {
             Some(token) => checked(token, TOKEN_VARIABLE)?,
             None => {
                 let path = folder.join(TOKEN_FILE);
+                if shared.is_some() {
+                    tracing::warn!(
+                        ?path,
+                        "the admin token is this replica's own; {TOKEN_VARIABLE} sets one for all"
+                    );
+                }
                 let token = read_or_make_token(&path).with_context(unusable)?;
                 checked(token, &path.display().to_string())?
             }
         };
-        // SQLite gives its other files the permissions of this one.
-        let path = folder.join(STORE_FILE);
-        open_private(&path).with_context(unusable)?;
-        let store = Store::open(&path).await;
-        let store = store.with_context(|| format!("cannot open {}", path.display()))?;
+        let store = match shared {
+            Some(store) => store,
+            None => open_store(&folder).await?,
+        };
         if store.is_exclusive() {
             tracing::warn!(
                 ?folder,
@@ -94,6 +91,37 @@ impl DataFolder {
             lock,
         })
     }
+}
+
+/// Makes a folder if need be, and keeps every server out of it until the result is dropped.
+pub async fn take(folder: &Path) -> Result<File> {
+    let unusable = || unusable(folder);
+    create_private_folder(folder).with_context(unusable)?;
+    let lock = open_private(&folder.join(URL_FILE)).with_context(unusable)?;
+    if !try_to_lock(&lock).await.with_context(unusable)? {
+        let url = fs::read_to_string(folder.join(URL_FILE)).unwrap_or_default();
+        bail!(
+            "another server, at {}, is using the data folder {}; stop it, or give this one a \
+             folder of its own with --data-dir",
+            url.trim(),
+            folder.display()
+        );
+    }
+    Ok(lock)
+}
+
+/// Opens or creates the store of a folder that has been taken.
+pub async fn open_store(folder: &Path) -> Result<Store> {
+    // SQLite gives its other files the permissions of this one.
+    let path = folder.join(STORE_FILE);
+    open_private(&path).with_context(|| unusable(folder))?;
+    let store = Store::open(&path).await;
+    store.with_context(|| format!("cannot open {}", path.display()))
+}
+
+fn unusable(folder: &Path) -> String {
+    let folder = folder.display();
+    format!("cannot use the data folder {folder} (--data-dir chooses another)")
 }
 
 /// The folder that was given, or else the default one.
@@ -212,7 +240,8 @@ fn warn_if_shared(folder: &Path) {
     }
 }
 
-fn open_private(path: &Path) -> io::Result<File> {
+/// Opens or creates a file that only this user can read.
+pub fn open_private(path: &Path) -> io::Result<File> {
     let mut options = OpenOptions::new();
     options.write(true).create(true).truncate(false);
     options.mode(0o600).open(path)

@@ -10,6 +10,7 @@ mod config;
 mod data_folder;
 mod devices;
 mod doctor;
+mod fleet;
 mod http;
 mod jobs;
 mod live;
@@ -19,6 +20,7 @@ mod model_args;
 mod pull;
 mod serve;
 mod spelling;
+mod store_commands;
 mod tenants;
 mod values;
 
@@ -66,6 +68,8 @@ enum Command {
     Usage(cli::usage::UsageArgs),
     /// Show what was done through the admin API, the newest first
     Audit(cli::audit::AuditArgs),
+    /// Back up or restore the store, or move it to PostgreSQL
+    Store(store_commands::StoreArgs),
     /// Measure the engine's speed, or a model's perplexity
     Bench(Box<bench::BenchArgs>),
     /// Show the devices, and check the GPU kernels on them
@@ -104,6 +108,7 @@ fn run() -> anyhow::Result<()> {
         Command::Key(args) => cli::key::run(args),
         Command::Usage(args) => cli::usage::run(args),
         Command::Audit(args) => cli::audit::run(args),
+        Command::Store(args) => store_commands::run(args),
         Command::Bench(args) => bench::run(*args),
         Command::Doctor(args) => doctor::run(&args),
     }

@@ -76,6 +76,10 @@ impl Store {
         self.in_time(async move {
             let mut db = self.begin_change().await?;
             let owner = write.owner.clone();
+            let exists = sqlx::query("SELECT 1 FROM tenants WHERE id = $1").bind(&owner);
+            if !owner.is_empty() && exists.fetch_optional(&mut *db).await?.is_none() {
+                return Err(Error::Gone);
+            }
             let latest = revision(&mut db, &owner).await?;
             if write.based_on.is_some_and(|known| known != latest) {
                 return Err(Error::Stale);
@@ -191,16 +195,16 @@ mod tests {
                 ..write(id, None, &["a"])
             })
         };
-        let writes = [("p", ""), ("q", ""), ("r", ""), ("s", "t")].map(from_zero);
+        let writes = [("p", ""), ("q", ""), ("r", ""), ("s", "default")].map(from_zero);
         let outcomes = futures::future::join_all(writes).await;
         let stale = outcomes
             .iter()
             .filter(|end| matches!(end, Err(Error::Stale)));
         assert_eq!(stale.count(), 2, "{outcomes:?}");
-        for owner in ["", "t"] {
+        for owner in ["", "default"] {
             assert_eq!(store.live_records_of(owner).await.unwrap().len(), 1);
         }
-        let revision = store.live_revision("t").await.unwrap();
+        let revision = store.live_revision("default").await.unwrap();
         assert_eq!(outcomes[3].as_ref().ok(), Some(&revision));
     }
 

@@ -46,6 +46,16 @@ impl Store {
         trial.close().await?;
         Ok(store)
     }
+
+    /// Puts all that was written to a SQLite store into its main file. A close would too, but says
+    /// nothing if the disk is full.
+    pub async fn checkpoint(&self) -> Result<()> {
+        if !self.is_shared() {
+            let checkpoint = sqlx::raw_sql("PRAGMA wal_checkpoint(TRUNCATE)");
+            checkpoint.execute(&self.writes).await?;
+        }
+        Ok(())
+    }
 }
 
 /// A first connection. A pool would try for half a minute, and then hide the cause.

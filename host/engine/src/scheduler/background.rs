@@ -50,6 +50,11 @@ impl Scheduler {
         })
     }
 
+    /// Whether someone waits for a sequence that runs.
+    pub fn runs_awaited(&self) -> bool {
+        self.running.iter().any(is_awaited)
+    }
+
     /// The youngest that runs, unless it is the only one.
     pub(super) fn last_spare(&self) -> Option<usize> {
         let indexes = 0..self.running.len();
@@ -60,7 +65,7 @@ impl Scheduler {
     /// The index from which those that run sit this step out.
     pub(super) fn first_resting(&self) -> usize {
         let oldest = self.running.iter().position(|each| !is_awaited(each));
-        let oldest = oldest.filter(|_| self.running.iter().any(is_awaited));
+        let oldest = oldest.filter(|_| self.runs_awaited());
         oldest.map_or(self.running.len(), |oldest| oldest + 1)
     }
 

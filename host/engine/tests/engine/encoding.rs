@@ -148,3 +148,17 @@ fn a_bad_input_or_output_costs_its_request_and_not_the_engine() {
     assert!(outputs(&mut send(BOMB, 1).unwrap(), 1).is_err());
     assert_eq!(outputs(&mut send(2, 1).unwrap(), 1), Ok(vec![2.0]));
 }
+
+#[test]
+fn background_inputs_yield_but_do_not_starve() {
+    let (engine, batches) = busy(EngineConfig::default());
+    let background = Owner {
+        background: true,
+        ..Owner::default()
+    };
+    let _job = submit(&engine, background, 51..=54, 10).unwrap();
+    let _request = submit(&engine, Owner::default(), 1..=9, 30).unwrap();
+    let batches: Vec<_> = batches.iter().take(12).collect();
+    assert_eq!(batches[..11].concat(), [0, 1, 2, 3, 4, 5, 6, 7, 51, 8, 9]);
+    assert_eq!(batches[11], [52, 53, 54]);
+}

@@ -61,6 +61,11 @@ pub struct AccountStats {
 }
 
 impl Account {
+    /// The prompts of its generations that are admitted but not yet recorded.
+    pub fn pending_tokens(&self) -> u64 {
+        self.pending_tokens.load(Relaxed)
+    }
+
     /// `generations` counts those of every account.
     pub(crate) fn new(limits: &Limits, pool: Arc<Pool>, generations: Arc<AtomicUsize>) -> Self {
         Self {

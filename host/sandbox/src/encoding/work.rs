@@ -20,6 +20,7 @@ pub(super) async fn run(
     };
     let tokens: u64 = inputs.iter().map(|input| input.tokens.len() as u64).sum();
     account.throttle.pace_generation().await;
+    scope.tenant.before_generation().await;
     // Admitted as so many prompts would be, of which the first and the last decide.
     let earlier = account.pending_tokens.load(Relaxed);
     for pending in [earlier, earlier + tokens - last] {

@@ -105,6 +105,7 @@ impl Pipeline {
         let strips_leading_space = starts_a_text && model.tokenizer.strips_leading_space();
         let tiles = images.tiles(&scope, &model, turn.prompt.len()).await?;
         scope.account().throttle.pace_generation().await;
+        scope.tenant.before_generation().await;
         let sequence = Sequence::submit(
             &scope,
             &model,

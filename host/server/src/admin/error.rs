@@ -7,6 +7,8 @@ use serde::Serialize;
 use serde_json::Value;
 use utoipa::ToSchema;
 
+const STALE: &str = "changed_meanwhile";
+
 /// Why a request was refused, or failed.
 #[derive(Debug, Clone, Serialize, ToSchema)]
 pub struct ApiError {
@@ -59,6 +61,11 @@ impl ApiError {
         Self::new(409, "conflict", message)
     }
 
+    /// Whether another replica's change came first, so that this one should be made again.
+    pub fn is_stale(&self) -> bool {
+        self.code == STALE
+    }
+
     /// One of the host's own tasks ended without an answer.
     pub fn interrupted() -> Self {
         let message = "the server stopped working on this request; its log has the cause";
@@ -79,7 +86,12 @@ impl From<sconce_store::Error> for ApiError {
         let message = error.to_string();
         match error {
             sconce_store::Error::Full(_) => Self::new(507, "storage_full", message),
-            sconce_store::Error::Duplicate => Self::conflict(message),
+            sconce_store::Error::Duplicate | sconce_store::Error::Gone => Self::conflict(message),
+            sconce_store::Error::Stale => Self::new(409, STALE, message),
+            sconce_store::Error::Unreachable(_) => Self {
+                retry_after: Some(5),
+                ..Self::new(503, "store_unreachable", message)
+            },
             _ => Self::new(500, "store_failed", message),
         }
     }

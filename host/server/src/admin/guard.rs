@@ -10,7 +10,7 @@ use axum::http::{HeaderValue, header};
 use axum::middleware::Next;
 use axum::response::{IntoResponse, Response};
 
-use super::{ApiError, Caller, Incoming, Note};
+use super::{ApiError, Caller, Incoming, Note, in_fleet};
 use crate::audit::{Actor, Event};
 use crate::http::{App, Area, RequestId, Sender, Serving, Unread, credentials};
 use crate::tenants::{Identity, Place};
@@ -34,7 +34,9 @@ pub async fn guard(app: Arc<App>, request: Request, next: Next) -> Response {
     parts.extensions.insert(caller);
     let is_change = attempt.is_change;
     let work = async move {
-        let response = next.run(Request::from_parts(parts, Body::empty())).await;
+        let request = Request::from_parts(parts, Body::empty());
+        let caller = attempt.caller.as_ref().and_then(Caller::tenant);
+        let response = in_fleet::run(&attempt.app, caller, request, next).await;
         drop(place);
         attempt.end(response).await
     };

@@ -8,6 +8,7 @@ mod canary;
 mod error;
 mod extract;
 mod guard;
+mod in_fleet;
 mod keys;
 mod models;
 mod openapi;

@@ -12,10 +12,17 @@ use utoipa_axum::routes;
 
 use super::{ApiError, Caller, JsonBody, Note, PathParams, Routes, timestamp};
 use crate::http::App;
+use crate::spelling::nearest;
 use crate::tenants::{Tenant, TenantSettings};
 
 /// What a reply has beside the name and the settings. They are ignored, so it can be sent back.
-const READ_ONLY: [&str; 4] = ["id", "created_at", "running_requests", "tokens_this_month"];
+const READ_ONLY: [&str; 5] = [
+    "id",
+    "created_at",
+    "running_requests",
+    "tokens_this_month",
+    "warning",
+];
 
 /// The routes of this module.
 pub fn routes() -> Routes {
@@ -47,6 +54,9 @@ struct TenantView {
     running_requests: u64,
     /// What counts against `monthly_tokens`.
     tokens_this_month: u64,
+    /// In the answer to a change: a name in `models` or `plugins` that the server does not have.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    warning: Option<String>,
 }
 
 #[derive(Serialize, ToSchema)]
@@ -64,6 +74,30 @@ fn view(tenant: &Arc<Tenant>) -> TenantView {
         created_at: timestamp(tenant.created_at),
         running_requests: tenant.running_requests(),
         tokens_this_month: tenant.tokens_this_month(),
+        warning: None,
+    }
+}
+
+/// An unknown name is allowed, since its model or plugin may come later, but it is often misspelt.
+fn view_after_change(app: &App, tenant: &Arc<Tenant>) -> TenantView {
+    let (settings, models) = (tenant.settings(), app.live.models());
+    let models = Vec::from_iter(models.iter().map(|model| model.name()));
+    let plugins = app.live.list_plugins(None);
+    let plugins = Vec::from_iter(plugins.iter().map(|plugin| plugin.name.as_str()));
+    let unknown = |kind: &str, names: &Option<Vec<String>>, known: &[&str]| {
+        let mut names = names.iter().flatten();
+        let name = names.find(|name| !known.contains(&name.as_str()))?;
+        let nearest = nearest(name, known.iter().copied());
+        let hint = nearest.map_or(String::new(), |near| format!("; the nearest is `{near}`"));
+        Some(format!("there is no {kind} named {name:?} yet{hint}"))
+    };
+    let faults = [
+        unknown("model", &settings.models, &models),
+        unknown("plugin", &settings.plugins, &plugins),
+    ];
+    TenantView {
+        warning: (faults.into_iter().flatten()).reduce(|first, second| first + ", and " + &second),
+        ..view(tenant)
     }
 }
 
@@ -92,7 +126,7 @@ async fn add_tenant(
     let settings = TenantSettings::default().changed(&changes)?;
     let tenant = app.access.tenants.add(&name, settings).await?;
     note.set(json!({ "tenant": name, "settings": changes }));
-    Ok((StatusCode::CREATED, Json(view(&tenant))))
+    Ok((StatusCode::CREATED, Json(view_after_change(&app, &tenant))))
 }
 
 /// Shows a tenant.
@@ -124,7 +158,7 @@ async fn change_tenant(
     let changes = changes(&app, body);
     let tenant = app.access.tenants.change(&name, &changes).await?;
     note.set(json!({ "settings": changes }));
-    Ok(Json(view(&tenant)))
+    Ok(Json(view_after_change(&app, &tenant)))
 }
 
 /// Removes a tenant with its keys, plugins and data, and ends its requests. Its usage stays.

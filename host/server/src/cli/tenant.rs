@@ -105,7 +105,11 @@ pub fn run(args: TenantArgs) -> Result<()> {
             let mut body = settings.changes();
             body["name"] = json!(name);
             let tenant = client.post(&["tenants"]).json(&body).send()?;
-            let done = format!("Added the tenant {name}. `sconce key add {name}` gives it a key.");
+            let mut done =
+                format!("Added the tenant {name}. `sconce key add {name}` gives it a key.");
+            if let Some(warning) = tenant["warning"].as_str() {
+                done += &format!("\nWarning: {warning}");
+            }
             client.show(&tenant, |_| done)
         }
         Action::List => {

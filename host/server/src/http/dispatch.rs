@@ -111,6 +111,7 @@ impl<'a> Call<'a> {
 
     /// Holds the request against its tenant's limits, and only then reads its body.
     async fn admit(&self, body: Unread) -> Result<(Place, Bytes), Error> {
+        self.visit.tenant().before_request().await;
         // One with no tokens left may still collect and cancel. Each generation is checked anyway.
         let place = self.visit.tenant().begin_request()?;
         let (bodies, limit) = (&self.app.access.bodies, self.app.limits.body_bytes);

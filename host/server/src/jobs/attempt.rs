@@ -4,7 +4,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use sconce_sandbox::{Error, Guard, Plugin, Scope, run_job};
-use sconce_store::{Claimed, Ending, ValueSpace};
+use sconce_store::{Claimed, Ending, LEASE, Store, ValueSpace};
 use tokio_util::sync::CancellationToken;
 
 use super::Queues;
@@ -44,11 +44,14 @@ impl Attempt {
         stopping: &CancellationToken,
     ) -> Option<Duration> {
         let running = run_job(&self.scope, &self.plugin, &job.id, &job.input, job.attempts);
-        let outcome = stopping.run_until_cancelled(running).await;
+        let outcome = tokio::select! {
+            outcome = stopping.run_until_cancelled(running) => outcome,
+            () = hold_lease(&queues.store, space, &job) => return None,
+        };
         drop(self);
         let rest = outcome
             .as_ref()
-            .and_then(|outcome| rest_for(outcome.as_ref().err()?));
+            .and_then(|outcome| rest_for(outcome.as_ref().err()?, &queues.store));
         let may_retry = job.attempts < queues.limits.job_attempts.into();
         let ending = match outcome {
             Some(Ok(result)) => Ending::Done(result),
@@ -57,17 +60,37 @@ impl Attempt {
             Some(Err(error)) => Ending::Failed(encode(&error)),
             None => Ending::Interrupt,
         };
-        // Nothing else would ever end the job, so this outlasts a full disk.
+        // This outlasts a full disk or an outage, and tries more often than a lease lasts.
+        let mut has_warned = false;
         while let Err(cause) = queues.store.end_job(space, &job, &ending).await {
-            tracing::warn!(%cause, "cannot store a job's outcome");
-            let pause = stopping.run_until_cancelled(tokio::time::sleep(LONG_REST));
+            if !std::mem::replace(&mut has_warned, true) {
+                tracing::warn!(%cause, "cannot store a job's outcome");
+            }
+            let pause = stopping.run_until_cancelled(tokio::time::sleep(SHORT_REST));
             pause.await?;
         }
         rest
     }
 }
 
-fn rest_for(error: &Error) -> Option<Duration> {
+/// Returns if the job is removed, or is given to another replica. Through an outage the job goes on.
+async fn hold_lease(store: &Store, space: &ValueSpace, job: &Claimed) {
+    if !store.is_shared() {
+        return std::future::pending().await;
+    }
+    loop {
+        tokio::time::sleep(LEASE / 5).await;
+        if let Ok(false) = store.renew_job(space, job).await {
+            return;
+        }
+    }
+}
+
+fn rest_for(error: &Error, store: &Store) -> Option<Duration> {
+    // An outage is not the job's fault.
+    if error.code == "storage_failed" && store.is_down() {
+        return Some(SHORT_REST);
+    }
     let seconds = ApiError::from(error.clone()).retry_after?;
     Some(Duration::from_secs(seconds).clamp(SHORT_REST, LONG_REST))
 }

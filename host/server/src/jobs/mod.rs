@@ -1,6 +1,7 @@
 //! Durable jobs: the sandbox's queues on the store, and the task that runs them.
 
 mod attempt;
+mod patrol;
 mod queues;
 mod runner;
 

@@ -42,6 +42,13 @@ impl Queues {
         self.changed.notify_one();
     }
 
+    /// Stirs every queue that has a job to start.
+    pub(super) async fn stir_all(&self) -> sconce_store::Result<()> {
+        let waiting = self.store.waiting_job_queues().await?;
+        waiting.into_iter().for_each(|space| self.stir(space));
+        Ok(())
+    }
+
     pub(super) fn take_stirred(&self) -> HashSet<ValueSpace> {
         std::mem::take(&mut self.stirred.lock())
     }

@@ -12,6 +12,7 @@ use tokio_util::sync::CancellationToken;
 
 use super::Queues;
 use super::attempt::{Attempt, SHORT_REST};
+use super::patrol::patrol;
 use crate::http::App;
 use crate::tenants::Tenant;
 
@@ -46,14 +47,17 @@ impl Runner {
     /// Takes up the jobs that the last run left.
     pub async fn start(app: Arc<App>, queues: Arc<Queues>) -> Result<Self> {
         let store = &queues.store;
-        // A server whose disk is full still serves. Those jobs wait for the next start.
-        if let Err(cause) = store.recover_jobs(queues.limits.job_attempts).await {
-            tracing::error!(%cause, "cannot queue the interrupted jobs again");
-        }
-        let busy = store.busy_job_queues().await;
-        let busy = busy.context("cannot read the jobs")?;
-        busy.into_iter().for_each(|space| queues.stir(space));
         let stopping = CancellationToken::new();
+        if store.is_shared() {
+            let patrol = patrol(queues.clone());
+            tokio::spawn(stopping.clone().run_until_cancelled_owned(patrol));
+        } else {
+            // A server whose disk is full still serves. Those jobs wait for the next start.
+            if let Err(cause) = store.recover_jobs(queues.limits.job_attempts).await {
+                tracing::error!(%cause, "cannot queue the interrupted jobs again");
+            }
+            queues.stir_all().await.context("cannot read the jobs")?;
+        }
         let dispatcher = Dispatcher {
             app,
             queues,
@@ -80,7 +84,9 @@ impl Dispatcher {
         while !self.stopping.is_cancelled() {
             let now = Instant::now();
             let next_pass = self.pass().await.unwrap_or_else(|cause| {
-                tracing::warn!(%cause, "the store failed, so jobs wait");
+                if !self.queues.store.is_down() {
+                    tracing::warn!(%cause, "the store failed, so jobs wait");
+                }
                 Some(Instant::now() + SHORT_REST)
             });
             let turns = self.lines.values().map(|line| line.turn);

@@ -2,6 +2,7 @@
 
 use std::collections::BTreeMap;
 use std::fmt;
+use std::sync::Arc;
 
 use sconce_sandbox::{Binding, Kind, Rules};
 use serde::{Deserialize, Serialize};
@@ -203,35 +204,48 @@ impl Live {
     }
 
     /// Sets one level's binding, in the place of any that it had.
-    pub async fn set_binding(&self, spec: BindingSpec) -> Result<BindingInfo> {
+    pub async fn set_binding(self: &Arc<Self>, spec: BindingSpec) -> Result<BindingInfo> {
         let (target, binding) = spec.split();
-        let _writing = self.writing.lock().await;
-        let state = self.state();
-        self.check_tenant(&target)?;
-        self.check_binding(&state, &target, &binding)?;
-        let info = self.describe(&state, target.clone(), binding.clone());
-        self.bind(state, target, Some(binding)).await?;
-        Ok(info)
+        let check = |state: &State| {
+            self.check_tenant(&target)?;
+            self.check_binding(state, &target, &binding)
+        };
+        self.bind(&target, Some(&binding), check).await?;
+        Ok(self.describe(&self.snapshot().state, target, binding))
     }
 
     /// Removes one level's binding.
-    pub async fn remove_binding(&self, target: Target) -> Result<()> {
-        let _writing = self.writing.lock().await;
-        let state = self.state();
-        if !state.bindings.iter().any(|(set, _)| *set == target) {
-            return Err(ApiError::not_found(format!("{target} has no binding")));
-        }
-        self.bind(state, target, None).await
+    pub async fn remove_binding(self: &Arc<Self>, target: Target) -> Result<()> {
+        let check = |state: &State| match state.bindings.iter().any(|(set, _)| *set == target) {
+            true => Ok(()),
+            false => Err(ApiError::not_found(format!("{target} has no binding"))),
+        };
+        self.bind(&target, None, check).await
     }
 
-    async fn bind(&self, mut state: State, target: Target, value: Option<Binding>) -> Result<()> {
-        let mut binding = state.bindings.0.remove(&target).unwrap_or_default();
-        binding.value = value;
-        if !binding.is_empty() {
-            state.bindings.0.insert(target.clone(), binding.clone());
+    /// `check` runs again if another replica's change comes first.
+    async fn bind(
+        self: &Arc<Self>,
+        target: &Target,
+        value: Option<&Binding>,
+        check: impl Fn(&State) -> Result<()>,
+    ) -> Result<()> {
+        loop {
+            let writing = self.writing.lock().await;
+            let (mut state, target) = (self.state(), target.clone());
+            check(&state)?;
+            let mut binding = state.bindings.0.remove(&target).unwrap_or_default();
+            binding.value = value.cloned();
+            if !binding.is_empty() {
+                state.bindings.0.insert(target.clone(), binding.clone());
+            }
+            let changed = Stored::Binding { target, binding };
+            match self.commit(state, &changed).await {
+                Err(error) if error.is_stale() => drop(writing),
+                outcome => return outcome,
+            }
+            self.catch_up(None).await?;
         }
-        self.commit(state, &Stored::Binding { target, binding })
-            .await
     }
 
     fn check_tenant(&self, target: &Target) -> Result<()> {

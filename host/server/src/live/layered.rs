@@ -32,6 +32,15 @@ impl<T: Clone + PartialEq> Layered<T> {
         self.declared = declared;
     }
 
+    /// Lays another replica's record over what this one declares, in `own`. While this one starts,
+    /// its declaration is the later change. Afterwards the record is.
+    pub fn lay_over(&mut self, own: &Self, is_starting: bool) {
+        match self.is_changed() && !is_starting {
+            true => self.declared.clone_from(&own.declared),
+            false => self.declare(own.declared.clone()),
+        }
+    }
+
     /// Forgets the live change.
     pub fn reset(&mut self) {
         self.value.clone_from(&self.declared);
@@ -80,6 +89,11 @@ impl<T: Clone + PartialEq> LayeredMap<T> {
         });
     }
 
+    /// As [`Layered::lay_over`], for every name.
+    pub fn lay_over(&mut self, own: &Self, is_starting: bool) {
+        lay_all_over(&mut self.0, &own.0, is_starting);
+    }
+
     /// Changes or removes one value live.
     pub fn set(&mut self, name: &str, value: Option<T>) {
         let layered = self.0.entry(name.to_owned()).or_default();
@@ -120,9 +134,42 @@ impl<T: Clone + PartialEq> LayeredMap<T> {
     }
 }
 
+/// As [`Layered::lay_over`], for every key of either map.
+pub fn lay_all_over<K: Clone + Ord, T: Clone + PartialEq>(
+    stored: &mut BTreeMap<K, Layered<T>>,
+    own: &BTreeMap<K, Layered<T>>,
+    is_starting: bool,
+) {
+    for key in own.keys() {
+        stored.entry(key.clone()).or_default();
+    }
+    stored.retain(|key, layered| {
+        layered.lay_over(own.get(key).unwrap_or(&Layered::default()), is_starting);
+        !layered.is_empty()
+    });
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn a_replica_keeps_its_own_declaration_beneath_anothers_live_change() {
+        let layered = |value, declared| Layered::<u8> { value, declared };
+        // The other's value and declaration, whether this one is starting, and then what is in force.
+        for (value, declared, is_starting, expected) in [
+            (None, None, false, Some(1)),
+            (Some(2), Some(2), false, Some(1)),
+            (Some(3), Some(2), false, Some(3)),
+            (None, Some(1), false, None),
+            (Some(3), Some(2), true, Some(1)),
+            (Some(3), Some(1), true, Some(3)),
+        ] {
+            let mut stored = layered(value, declared);
+            stored.lay_over(&layered(Some(9), Some(1)), is_starting);
+            assert_eq!(stored, layered(expected, Some(1)), "{value:?} {declared:?}");
+        }
+    }
 
     #[test]
     fn the_later_change_wins() {

@@ -3,12 +3,14 @@
 //!
 //! A [`State`] never changes. A change does its slow work first, such as compiling, with no lock.
 //! Then it takes [`Live::writing`], checks itself against the state of that moment, writes to the
-//! store, and publishes a new state. Requests finish on the [`View`] that they began with.
+//! store, and publishes a new state. Requests finish on the [`View`] that they began with. In a fleet
+//! the store refuses a change that another replica's has overtaken, and it is made again.
 
 mod bindings;
 mod canary;
 mod declared;
 mod folder;
+mod following;
 mod layered;
 mod models;
 mod pace;
@@ -22,6 +24,7 @@ use std::sync::Arc;
 
 use parking_lot::{Mutex, RwLock};
 use sconce_sandbox::{Models, Sandbox, Scope, Unmetered};
+use sconce_store::LiveWrite;
 use tokio::sync::Notify;
 
 pub use bindings::{BindingInfo, BindingSpec, Target};
@@ -29,6 +32,7 @@ pub use declared::{Declared, LiveArgs, setting};
 pub use folder::FileProblem;
 pub use models::{ModelList, ModelReport, ModelSpec};
 pub use plugins::{Edit, Location, MountSpec, PluginDetail, PluginInfo, Upload};
+pub use stored::is_of_models;
 pub use view::View;
 
 use crate::access::Access;
@@ -55,6 +59,7 @@ pub struct Live {
     snapshot: RwLock<Arc<Snapshot>>,
     /// Held from a change's last check until it is published.
     writing: tokio::sync::Mutex<()>,
+    followers: following::Followers,
     /// Wakes those that wait for another state.
     published: Notify,
     canary_lost: Arc<Notify>,
@@ -76,7 +81,9 @@ impl Live {
         let theirs = |id: &plugins::PluginId| id.tenant.as_deref() == Some(tenant.id());
         state.plugins.retain(|id, _| !theirs(id));
         state.bindings.forget(tenant.name());
+        state.revisions.remove(tenant.id());
         self.pace.forget(tenant);
+        self.followers.forget(tenant);
         self.publish(state);
     }
 
@@ -97,13 +104,28 @@ impl Live {
     }
 
     /// Publishes a state once the store has the one record in which it differs.
-    async fn commit(&self, state: State, changed: &Stored) -> Result<()> {
-        self.access
-            .store
-            .write_live(changed.write(&self.access.tenants)?)
-            .await?;
+    async fn commit(&self, mut state: State, changed: &Stored) -> Result<()> {
+        let write = changed.write(&self.access.tenants)?;
+        self.write(&mut state, write).await?;
         self.publish(state);
         Ok(())
+    }
+
+    /// Stores a record of the state that is about to be published.
+    async fn write(&self, state: &mut State, mut write: LiveWrite) -> Result<()> {
+        if self.keeps(&write.id) {
+            let (store, owner) = (&self.access.store, write.owner.clone());
+            write.based_on = store.is_shared().then(|| state.revision(&owner));
+            let revision = store.write_live(write).await?;
+            state.revisions.insert(owner, revision);
+        }
+        Ok(())
+    }
+
+    /// Whether the store has a part in a record. Replicas differ in their files and their memory,
+    /// so they do not share models.
+    fn keeps(&self, record_id: &str) -> bool {
+        !(self.access.store.is_shared() && is_of_models(record_id))
     }
 
     /// Where a trial runs. A tenant pays for its own, and sees only its own models in it.

@@ -22,9 +22,15 @@ pub struct State {
     pub plugins: BTreeMap<PluginId, Arc<Entry>>,
     pub bindings: Bindings,
     pub models: Shelf,
+    /// How far it follows the store, by the id of a tenant or, for the operator, by an empty one.
+    pub revisions: BTreeMap<String, i64>,
 }
 
 impl State {
+    pub fn revision(&self, owner: &str) -> i64 {
+        self.revisions.get(owner).copied().unwrap_or(0)
+    }
+
     /// The plugins of a tenant, by its id, or of the operator.
     pub fn plugins_of<'a>(
         &'a self,

@@ -15,6 +15,15 @@ use crate::tenants::Tenants;
 /// How the id of every binding's record begins.
 pub const BINDING_PREFIX: &str = "binding/";
 
+const MODEL_PREFIX: &str = "model/";
+const ALIASES: &str = "aliases";
+const DEFAULT_MODEL: &str = "default-model";
+
+/// Whether a record is of a model, of the aliases or of the default model.
+pub fn is_of_models(record_id: &str) -> bool {
+    record_id.starts_with(MODEL_PREFIX) || matches!(record_id, ALIASES | DEFAULT_MODEL)
+}
+
 /// One record.
 #[derive(Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
@@ -40,7 +49,7 @@ pub enum Stored {
 }
 
 /// What the last start that succeeded was given. Its faults may have arisen live since.
-#[derive(Default, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Default, PartialEq, Serialize, Deserialize)]
 pub struct LastStart {
     /// The plugins folder.
     pub folder: Option<PathBuf>,
@@ -55,6 +64,7 @@ impl Stored {
         let is_kept;
         (write.id, is_kept) = match self {
             Self::Plugin { id, record } => {
+                write.owner = id.tenant.clone().unwrap_or_default();
                 write.tenant_id.clone_from(&id.tenant);
                 write.digests = record.digests();
                 (id.record_id(), record.is_changed())
@@ -67,9 +77,9 @@ impl Stored {
                 let id = format!("{BINDING_PREFIX}{tenant}/{model}");
                 (id, binding.is_changed())
             }
-            Self::Model { name, spec, .. } => (format!("model/{name}"), spec.is_some()),
-            Self::Aliases(aliases) => ("aliases".to_owned(), aliases.is_changed()),
-            Self::DefaultModel(name) => ("default-model".to_owned(), name.is_changed()),
+            Self::Model { name, spec, .. } => (format!("{MODEL_PREFIX}{name}"), spec.is_some()),
+            Self::Aliases(aliases) => (ALIASES.to_owned(), aliases.is_changed()),
+            Self::DefaultModel(name) => (DEFAULT_MODEL.to_owned(), name.is_changed()),
             Self::LastStart(last) => ("last-start".to_owned(), *last != LastStart::default()),
         };
         if is_kept {

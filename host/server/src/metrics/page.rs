@@ -22,9 +22,11 @@ const OPENMETRICS: &str = "application/openmetrics-text; version=1.0.0; charset=
 type Reading<T> = (&'static str, MetricType, &'static str, fn(&T) -> f64);
 
 #[rustfmt::skip]
-const OF_THE_SERVER: [Reading<App>; 3] = [
+const OF_THE_SERVER: [Reading<App>; 5] = [
     ("request_body_bytes", Gauge, "Memory that request bodies hold.", |app| app.access.bodies.held() as f64),
     ("plugin_instances", Gauge, "Plugin instances that are reserved.", |app| app.sandbox.instances_reserved() as f64),
+    ("replicas", Gauge, "Replicas of the fleet, as this one last heard.", |app| app.access.fleet.as_ref().map_or(1, |fleet| fleet.peers.replicas()) as f64),
+    ("database_down", Gauge, "1 while PostgreSQL cannot be reached.", |app| app.access.store.is_down().into()),
     ("usage_behind", Gauge, "1 while usage cannot be written to the store.", |app| app.access.tenants.ledger().is_behind().into()),
 ];
 

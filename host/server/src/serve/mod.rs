@@ -16,6 +16,7 @@ use tokio::runtime::Runtime;
 use crate::access::{Access, AccessArgs};
 use crate::config::Tables;
 use crate::data_folder::DataFolder;
+use crate::fleet;
 use crate::http::{self, App, Ports, StopSignals, Tls, TlsArgs};
 use crate::jobs::{JobArgs, Queues, Runner};
 use crate::live::{Declared, Live, LiveArgs};
@@ -81,12 +82,17 @@ async fn serve(args: ServeArgs, tables: Tables) -> Result<()> {
     let declared = declared.with_tokenizer(args.model_args.tokenizer.clone())?;
     let tls = Tls::new(args.tls_args)?;
     let scheme = if tls.is_some() { "https" } else { "http" };
+    // Before the port is bound, so that a proxy passes over a replica that waits for its database.
+    let shared = match fleet::database(args.access_args.database.as_deref())? {
+        Some(database) => Some(fleet::connect(&database).await?),
+        None => None,
+    };
     let listener = bind(&args.host, args.port)?;
     let address = listener.local_addr()?;
     // Commands on this machine cannot know the certificate's name, and need no TLS to reach it.
     let plain = tls.as_ref().map(|_| bind("127.0.0.1", 0)).transpose()?;
     let for_commands = plain.as_ref().unwrap_or(&listener).local_addr()?;
-    let data = DataFolder::open(&args.access_args, for_commands).await?;
+    let data = DataFolder::open(&args.access_args, shared, for_commands).await?;
     let cache_dir = args
         .cache_dir
         .or_else(|| Some(dirs::cache_dir()?.join("sconce")));
@@ -112,10 +118,16 @@ async fn serve(args: ServeArgs, tables: Tables) -> Result<()> {
         limits,
         is_draining: AtomicBool::new(false),
     });
+    if let Some(fleet) = &app.access.fleet {
+        fleet.join(&app).await;
+    }
     let jobs = Runner::start(app.clone(), queues).await?;
     banner::print(scheme, address, &app.live, app.access.needs_key());
     let outcome = http::serve(doors, app.clone(), signals).await;
     jobs.stop().await;
+    if let Some(fleet) = &app.access.fleet {
+        fleet.leave(&app).await;
+    }
     app.access.close().await;
     // Otherwise their engines would still be freeing a GPU while the process exits.
     std::mem::forget(app.live.models());

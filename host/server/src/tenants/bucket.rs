@@ -28,6 +28,19 @@ impl Bucket {
         }
     }
 
+    /// What it holds now.
+    pub fn level(&mut self, per_minute: Option<u64>, now: Instant) -> u64 {
+        let Some(limit) = per_minute else { return 0 };
+        self.drain(limit as f64, now);
+        self.level.round() as u64
+    }
+
+    /// Fills it to `level`, unless it holds more.
+    pub fn raise_to(&mut self, level: u64, per_minute: Option<u64>, now: Instant) {
+        let missing = level.saturating_sub(self.level(per_minute, now));
+        self.add(missing, per_minute, now);
+    }
+
     fn drain(&mut self, per_minute: f64, now: Instant) {
         let since = self.drained_at.replace(now).unwrap_or(now);
         let drained = (now - since).as_secs_f64() * per_minute / 60.0;

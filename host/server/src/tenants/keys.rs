@@ -41,8 +41,8 @@ impl Key {
     }
 
     /// Returns when it was first revoked.
-    pub(super) fn revoke(&self) -> i64 {
-        let at = *self.revoked_at.get_or_init(now);
+    pub(super) fn revoke(&self, at: i64) -> i64 {
+        let at = *self.revoked_at.get_or_init(|| at);
         self.revocation.cancel();
         at
     }
@@ -141,10 +141,18 @@ impl Tenants {
     /// Refuses a key from now on, and ends its running requests.
     pub async fn revoke_key(&self, key: &Key) -> Result<(), ApiError> {
         // Memory first, for once: a full disk must not keep a leaked key working.
-        let stored = self.store.revoke_key(&key.record.id, key.revoke()).await;
+        let stored = self
+            .store
+            .revoke_key(&key.record.id, key.revoke(now()))
+            .await;
         stored.map_err(|error| {
             let mut error = ApiError::from(error);
-            error.message += ". Until then the key is refused, but a restart would bring it back";
+            error.message += match self.store.is_shared() {
+                true => {
+                    ". Until then only this replica refuses the key, and only until it restarts"
+                }
+                false => ". Until then the key is refused, but a restart would bring it back",
+            };
             error
         })
     }

@@ -9,7 +9,7 @@ use jiff::Timestamp;
 use jiff::civil::Date;
 use jiff::tz::Offset;
 use parking_lot::Mutex;
-use sconce_store::{Counts, Store, UsageFilter, UsageKey};
+use sconce_store::{Counts, Store, UsageBatch, UsageFilter, UsageKey, random_hex};
 use tokio::sync::{Notify, RwLock};
 
 /// How long usage gathers before it is written, and so the most that a crash loses.
@@ -27,8 +27,9 @@ pub struct Ledger {
     store: Store,
     unwritten: Mutex<Rows>,
     has_unwritten: Notify,
-    /// Held alone while rows move to the store, so that a reader sees each exactly once.
-    moving: RwLock<()>,
+    /// The rows that are on their way. A write that failed may have been made all the same, so
+    /// they are sent again unchanged. Held alone meanwhile, so that a reader sees each exactly once.
+    moving: RwLock<UsageBatch>,
     is_behind: AtomicBool,
 }
 
@@ -39,7 +40,11 @@ impl Ledger {
             store,
             unwritten: Mutex::default(),
             has_unwritten: Notify::new(),
-            moving: RwLock::default(),
+            moving: RwLock::new(UsageBatch {
+                writer: random_hex(12),
+                number: 1,
+                rows: Rows::new(),
+            }),
             is_behind: AtomicBool::new(false),
         });
         let writer = ledger.clone();
@@ -66,9 +71,11 @@ impl Ledger {
 
     /// The rows that match, up to this instant.
     pub async fn read(&self, filter: &UsageFilter) -> sconce_store::Result<Rows> {
-        let _still = self.moving.read().await;
+        let moving = self.moving.read().await;
         let mut rows = self.store.usage(filter).await?;
-        for (key, &counts) in self.unwritten.lock().iter() {
+        let is_missing = !moving.rows.is_empty() && !self.store.has_usage(&moving).await?;
+        let missing = moving.rows.iter().filter(|_| is_missing);
+        for (key, &counts) in missing.chain(self.unwritten.lock().iter()) {
             if filter.matches(key) {
                 *rows.entry(key.clone()).or_default() += counts;
             }
@@ -78,12 +85,13 @@ impl Ledger {
 
     /// Writes what has gathered. What cannot be written is kept for the next try.
     async fn flush(&self) {
-        let _moving = self.moving.write().await;
-        let rows = std::mem::take(&mut *self.unwritten.lock());
-        if rows.is_empty() {
-            return;
-        }
-        let outcome = self.store.add_usage(&rows).await;
+        let mut batch = self.moving.write().await;
+        let outcome = async {
+            self.send(&mut batch).await?;
+            batch.rows = std::mem::take(&mut *self.unwritten.lock());
+            self.send(&mut batch).await
+        };
+        let outcome = outcome.await;
         let was_behind = self.is_behind.swap(outcome.is_err(), Relaxed);
         match outcome {
             Ok(()) if was_behind => tracing::info!("usage has caught up"),
@@ -92,15 +100,28 @@ impl Ledger {
                 if !was_behind {
                     tracing::error!(%cause, "usage is waiting in memory");
                 }
-                rows.iter().for_each(|(key, &counts)| self.add(key, counts));
+                self.has_unwritten.notify_one();
             }
         }
+    }
+
+    async fn send(&self, batch: &mut UsageBatch) -> sconce_store::Result<()> {
+        if !batch.rows.is_empty() {
+            self.store.add_usage(batch).await?;
+            batch.rows.clear();
+            batch.number += 1;
+        }
+        Ok(())
     }
 
     /// Writes for the last time. What the store will not take is left in the log.
     pub async fn close(&self) {
         self.flush().await;
-        for (row, counts) in self.unwritten.lock().iter() {
+        let mut left = self.moving.read().await.rows.clone();
+        for (key, &counts) in self.unwritten.lock().iter() {
+            *left.entry(key.clone()).or_default() += counts;
+        }
+        for (row, counts) in left {
             tracing::error!(
                 day = %row.day,
                 tenant = row.tenant,

@@ -1,11 +1,13 @@
 //! The tenants, their keys and what they use.
 //!
 //! All of it is in memory, so a request never waits for the store. A change is written to the
-//! store first, and then made here.
+//! store first, and then made here. In a fleet, `following` brings in other replicas' changes.
 
 mod bucket;
+mod following;
 mod keys;
 mod ledger;
+mod peers;
 mod quota;
 mod settings;
 mod tenant;
@@ -17,12 +19,13 @@ use std::sync::atomic::{AtomicBool, Ordering};
 
 use parking_lot::RwLock;
 use sconce_sandbox::Sandbox;
-use sconce_store::{DEFAULT_TENANT, KEY_PREFIX, KeyDigest, Store, TenantRecord, UsageFilter};
+use sconce_store::{DEFAULT_TENANT, KEY_PREFIX, KeyDigest, Store, TenantRecord};
 use serde_json::{Map, Value, json};
 
 pub use bucket::Bucket;
 pub use keys::{Identity, Key};
 pub use ledger::{Ledger, today};
+pub use peers::{Peers, Report};
 pub use settings::TenantSettings;
 pub use tenant::{Place, Tenant};
 pub use visit::Visit;
@@ -46,51 +49,45 @@ pub struct Tenants {
     keys: RwLock<HashMap<KeyDigest, Arc<Key>>>,
     has_issued_keys: AtomicBool,
     stranger: Arc<Tenant>,
+    /// Only in a fleet.
+    peers: Option<Arc<Peers>>,
     /// Held through a change, so that memory follows the store in the same order.
     changing: tokio::sync::Mutex<()>,
 }
 
 impl Tenants {
     /// Reads the tenants, their keys, and what they have used this month.
-    pub async fn load(store: Store, sandbox: Arc<Sandbox>) -> sconce_store::Result<Self> {
-        let mut by_id = HashMap::new();
-        for record in store.tenants().await? {
-            let settings = serde_json::from_value(record.settings.clone())?;
-            by_id.insert(record.id.clone(), Tenant::new(record, settings, &sandbox));
-        }
-        let this_month = UsageFilter {
-            from: today().first_of_month(),
-            to: today().last_of_month(),
-            tenant: None,
-        };
-        for (row, counts) in store.usage(&this_month).await? {
-            if let Some(tenant) = by_id.get(&row.tenant_id) {
-                tenant.quota.lock().add_to_month(counts.tokens(), row.day);
-            }
-        }
-        let keys = store.keys().await?.into_iter().filter_map(|record| {
-            let tenant = by_id.get(&record.tenant_id)?.clone();
-            Some((record.digest, Key::new(record, tenant)))
-        });
-        let keys = RwLock::new(keys.collect());
+    pub async fn load(
+        store: Store,
+        sandbox: Arc<Sandbox>,
+        peers: Option<Arc<Peers>>,
+    ) -> sconce_store::Result<Self> {
         let stranger = TenantRecord {
             id: STRANGER.to_owned(),
             name: STRANGER.to_owned(),
             settings: Value::Null,
             created_at: 0,
         };
-        let named = |tenant: Arc<Tenant>| (tenant.name().to_owned(), tenant);
-        Ok(Self {
+        let tenants = Self {
             ledger: Ledger::start(store.clone()),
-            by_name: RwLock::new(by_id.values().cloned().map(named).collect()),
-            by_id: RwLock::new(by_id),
-            keys,
+            by_name: RwLock::default(),
+            by_id: RwLock::default(),
+            keys: RwLock::default(),
             has_issued_keys: store.has_issued_keys().await?.into(),
-            stranger: Tenant::new(stranger, TenantSettings::default(), &sandbox),
+            stranger: Tenant::new(stranger, TenantSettings::default(), &sandbox, None),
             changing: tokio::sync::Mutex::default(),
+            peers,
             store,
             sandbox,
-        })
+        };
+        for record in tenants.store.tenants().await? {
+            tenants.take_tenant(record)?;
+        }
+        for record in tenants.store.keys().await? {
+            tenants.take_key(record);
+        }
+        tenants.count_month().await?;
+        Ok(tenants)
     }
 
     /// Every tenant, by name.
@@ -148,11 +145,7 @@ impl Tenants {
             return Err(ApiError::conflict(message));
         }
         let record = self.store.add_tenant(name, json!(settings)).await?;
-        let tenant = Tenant::new(record, settings, &self.sandbox);
-        self.by_name.write().insert(name.to_owned(), tenant.clone());
-        let id = tenant.id().to_owned();
-        self.by_id.write().insert(id, tenant.clone());
-        Ok(tenant)
+        Ok(self.take_tenant(record)?)
     }
 
     /// Changes some of a tenant's settings, as [`TenantSettings::changed`] does.
@@ -163,9 +156,16 @@ impl Tenants {
     ) -> Result<Arc<Tenant>, ApiError> {
         let _changing = self.changing.lock().await;
         let tenant = self.named(name)?;
-        let settings = tenant.settings().changed(changes)?;
-        self.store.set_tenant(tenant.id(), &json!(settings)).await?;
-        tenant.replace_settings(settings);
+        // Only those keys are written, since another replica may be changing others.
+        let checked = json!(tenant.settings().changed(changes)?);
+        let changes = changes
+            .keys()
+            .map(|key| (key.clone(), checked[key].clone()));
+        let stored = self
+            .store
+            .change_tenant(tenant.id(), Map::from_iter(changes));
+        let settings = serde_json::from_value(stored.await?);
+        tenant.replace_settings(settings.map_err(sconce_store::Error::from)?);
         Ok(tenant)
     }
 
@@ -180,12 +180,7 @@ impl Tenants {
         let _changing = self.changing.lock().await;
         let tenant = self.named(name)?;
         self.store.remove_tenant(tenant.id()).await?;
-        self.by_name.write().remove(name);
-        self.by_id.write().remove(tenant.id());
-        let mut keys = self.keys.write();
-        for (_, key) in keys.extract_if(|_, key| Arc::ptr_eq(&key.tenant, &tenant)) {
-            key.revoke();
-        }
+        self.forget(&tenant);
         Ok(tenant)
     }
 }

@@ -1,5 +1,7 @@
 //! What a tenant has used lately, held against its limits.
 
+mod sharing;
+
 use std::time::Instant;
 
 use jiff::Timestamp;
@@ -7,6 +9,8 @@ use jiff::civil::Date;
 use jiff::tz::Offset;
 use sconce_sandbox::Error;
 use serde_json::json;
+
+pub use sharing::{Standing, Used};
 
 use super::{Bucket, TenantSettings};
 
@@ -23,6 +27,7 @@ pub struct Quota {
     /// The first day of the month that `month_tokens` is for.
     month: Date,
     month_tokens: u64,
+    sharing: sharing::Sharing,
 }
 
 impl Quota {
@@ -58,9 +63,10 @@ impl Quota {
         taken: Option<u64>,
         today: Date,
     ) -> Result<(), Error> {
-        self.check_budget(settings, pending + 1, today)?;
+        let needed = pending + self.sharing.pending_elsewhere + 1;
+        self.check_budget(settings, needed, today)?;
         let (limit, now) = (settings.tokens_per_minute, Instant::now());
-        let Some((mut wait, limit)) = self.tokens.wait(pending + 1, limit, now).zip(limit) else {
+        let Some((mut wait, limit)) = self.tokens.wait(needed, limit, now).zip(limit) else {
             return Ok(());
         };
         if let Some(taken) = taken {
@@ -99,8 +105,14 @@ impl Quota {
         self.check_budget(settings, 0, today)
     }
 
-    /// Counts tokens against the budget alone.
-    pub fn add_to_month(&mut self, tokens: u64, day: Date) {
+    /// Takes the month's total in the store, unless more is known here.
+    pub fn raise_month(&mut self, tokens: u64, day: Date) {
+        if self.month <= day.first_of_month() {
+            self.add_to_month(tokens.saturating_sub(self.month_tokens(day)), day);
+        }
+    }
+
+    fn add_to_month(&mut self, tokens: u64, day: Date) {
         self.month_tokens = self.month_tokens(day) + tokens;
         self.month = self.month.max(day.first_of_month());
     }
@@ -112,6 +124,7 @@ impl Quota {
     }
 
     fn check_budget(&self, settings: &TenantSettings, more: u64, today: Date) -> Result<(), Error> {
+        let more = more + self.sharing.presumed_tokens;
         let is_passed = |budget: &u64| self.month_tokens(today) + more > *budget;
         let Some(budget) = settings.monthly_tokens.filter(is_passed) else {
             return Ok(());

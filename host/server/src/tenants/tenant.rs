@@ -2,12 +2,13 @@
 
 use std::sync::Arc;
 
+use jiff::civil::Date;
 use parking_lot::{Mutex, RwLock};
 use sconce_sandbox::{Account, Error, Sandbox};
 use sconce_store::TenantRecord;
 
-use super::quota::Quota;
-use super::{TenantSettings, today};
+use super::quota::{Quota, Used};
+use super::{Peers, TenantSettings, today};
 use crate::metrics::Metrics;
 
 /// A tenant's settings, and all that is counted for it. A later one of its name shares none of it.
@@ -23,6 +24,8 @@ pub struct Tenant {
     settings: RwLock<Arc<TenantSettings>>,
     account: Arc<Account>,
     pub(super) quota: Mutex<Quota>,
+    /// Only in a fleet.
+    peers: Option<Arc<Peers>>,
 }
 
 /// One of a tenant's concurrent requests, until it is dropped.
@@ -33,6 +36,7 @@ impl Tenant {
         record: TenantRecord,
         settings: TenantSettings,
         sandbox: &Arc<Sandbox>,
+        peers: Option<Arc<Peers>>,
     ) -> Arc<Self> {
         Arc::new(Self {
             id: record.id,
@@ -43,6 +47,7 @@ impl Tenant {
             settings: RwLock::new(Arc::new(settings)),
             account: sandbox.account(),
             quota: Mutex::default(),
+            peers,
         })
     }
 
@@ -76,10 +81,56 @@ impl Tenant {
         self.quota.lock().month_tokens(today())
     }
 
+    /// In a fleet, holds back a burst of requests until the other replicas know of it.
+    pub async fn before_request(&self) {
+        let is_ahead = |replicas| {
+            let settings = self.settings();
+            self.quota.lock().has_untold_requests(&settings, replicas)
+        };
+        if let Some(peers) = &self.peers {
+            peers.wait_while(is_ahead).await;
+        }
+    }
+
+    /// The same for a burst of tokens, unless there are none left anyway.
+    pub(super) async fn before_generation(&self) {
+        let is_ahead = |replicas| {
+            let (settings, pending) = (self.settings(), self.account.pending_tokens());
+            let mut quota = self.quota.lock();
+            quota.has_untold_tokens(&settings, pending, replicas)
+                && quota
+                    .check_tokens(&settings, pending, None, today())
+                    .is_ok()
+        };
+        if let Some(peers) = &self.peers {
+            peers.wait_while(is_ahead).await;
+        }
+    }
+
     /// Admits a request, within the limits on requests a minute and at once.
     pub fn begin_request(self: &Arc<Self>) -> Result<Place, Error> {
         self.quota.lock().begin_request(&self.settings())?;
+        self.share(Used {
+            requests: 1,
+            tokens: 0,
+        });
         Ok(Place(self.clone()))
+    }
+
+    /// Counts work that was done. It fails, having counted it, if the budget did not cover it.
+    pub(super) fn spend(&self, tokens: u64, today: Date) -> Result<(), Error> {
+        self.share(Used {
+            requests: 0,
+            tokens,
+        });
+        let settings = self.settings();
+        self.quota.lock().spend(&settings, tokens, today)
+    }
+
+    fn share(&self, used: Used) {
+        if let Some(peers) = &self.peers {
+            peers.note(self, used);
+        }
     }
 
     /// Refuses if the limits on tokens would leave none after `pending` more. `taken` is what the
@@ -102,7 +153,9 @@ impl Tenant {
     }
 
     pub(super) fn replace_settings(&self, settings: TenantSettings) {
-        *self.settings.write() = Arc::new(settings);
+        if *self.settings() != settings {
+            *self.settings.write() = Arc::new(settings);
+        }
     }
 }
 

@@ -125,6 +125,10 @@ impl Tenancy for Visit {
         })
     }
 
+    fn before_generation(&self) -> BoxFuture<'_, ()> {
+        Box::pin(self.tenant().before_generation())
+    }
+
     fn admit_generation(&self, _model: &str, pending_tokens: u64) -> Result<(), Error> {
         self.identity.check()?;
         let mut taken = self.taken.lock();
@@ -165,8 +169,7 @@ impl Tenancy for Visit {
         tally.counters.iter().for_each(|series| series.add(counts));
 
         *self.taken.lock().get_or_insert(0) += counts.tokens();
-        let settings = tenant.settings();
-        let spent = tenant.quota.lock().spend(&settings, counts.tokens(), day);
+        let spent = tenant.spend(counts.tokens(), day);
         spent.inspect_err(|error| self.count_refusal(error))?;
         self.identity.check()
     }

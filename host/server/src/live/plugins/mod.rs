@@ -18,7 +18,7 @@ pub use mounts::{Location, MountSpec, check_mounts};
 pub use record::{FolderFile, Record, Source};
 pub use report::{PluginDetail, PluginInfo};
 
-use super::{Live, Result, Stored};
+use super::{Live, Result, State, Stored};
 use crate::tenants::Tenant;
 
 /// A tenant's own API plugins are served below this path and the tenant's name.
@@ -112,7 +112,7 @@ impl Live {
             };
             let prepared: Result<_> = prepared.await;
 
-            let _writing = self.writing.lock().await;
+            let writing = self.writing.lock().await;
             let mut state = self.state();
             if state.plugins.get(id).map(Arc::as_ptr) != known.as_ref().map(Arc::as_ptr) {
                 continue;
@@ -130,7 +130,14 @@ impl Live {
             if record.is_blank() {
                 state.plugins.remove(id);
             }
-            self.save(subject, record, manner).await?;
+            match self.save(&mut state, subject, record, manner).await {
+                Err(error) if error.is_stale() => {
+                    drop((writing, state, entry));
+                    self.catch_up(subject.tenant.as_ref()).await?;
+                    continue;
+                }
+                saved => saved?,
+            }
             self.publish(state);
             self.keep_spare(subject.clone(), entry.clone());
             if subject.tenant.is_none() && !self.folder_problems.lock().is_empty() {
@@ -144,7 +151,13 @@ impl Live {
         self.snapshot().state.plugins.get(id).cloned()
     }
 
-    async fn save(&self, to: &Subject, record: Record, manner: Manner<'_>) -> Result<()> {
+    async fn save(
+        &self,
+        state: &mut State,
+        to: &Subject,
+        record: Record,
+        manner: Manner<'_>,
+    ) -> Result<()> {
         if let Some(tenant) = &to.tenant {
             // It may have been removed while its plugin compiled.
             self.access.tenants.named(tenant.name())?;
@@ -155,6 +168,6 @@ impl Live {
         let file = |new: &Candidate| (new.version.digest.clone(), new.file().bytes().to_vec());
         write.file = manner.fresh().map(file);
         write.drops_values_of = is_forgotten.then(|| to.id.name.clone());
-        Ok(self.access.store.write_live(write).await?)
+        self.write(state, write).await
     }
 }

@@ -144,6 +144,15 @@ impl Record {
         }
     }
 
+    /// Lays another replica's record over this one's binary and flags, which `own` has.
+    pub fn lay_over(&mut self, own: &Self, is_starting: bool) {
+        self.set_built_in(own.version(BUILT_IN).cloned());
+        self.enabled.lay_over(&own.enabled, is_starting);
+        self.settings.lay_over(&own.settings, is_starting);
+        self.grants.lay_over(&own.grants, is_starting);
+        self.mounts.lay_over(&own.mounts, is_starting);
+    }
+
     /// Adds a version and serves it, or tries it on `percent` of requests. Older ones are
     /// forgotten beyond `kept`. The file that already serves is not added again.
     pub fn add(&mut self, mut version: Version, percent: Option<u8>, kept: usize) -> Result<()> {

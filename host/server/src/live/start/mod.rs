@@ -10,6 +10,7 @@ mod saved;
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
+use std::sync::atomic::Ordering::Relaxed;
 
 use anyhow::{Result, anyhow};
 use sconce_sandbox::{Binding, Sandbox, Unmetered};
@@ -25,7 +26,7 @@ use crate::access::Access;
 use crate::config::Placed;
 use crate::http::Ports;
 use crate::model_args::ModelArgs;
-use saved::Saved;
+pub(super) use saved::Saved;
 
 impl Live {
     /// Loads what is the operator's, and starts the tasks that load tenants' plugins and that
@@ -48,6 +49,7 @@ impl Live {
             ports,
             snapshot: Default::default(),
             writing: Default::default(),
+            followers: Default::default(),
             published: Default::default(),
             canary_lost: Default::default(),
             retry_folder: Default::default(),
@@ -68,7 +70,7 @@ impl Live {
     }
 
     async fn restore(self: &Arc<Self>, declared: &Declared) -> Result<()> {
-        let mut saved = Saved::read(&self.access).await?;
+        let mut saved = self.read_saved().await?;
         let folder = declared.folder.as_deref();
         let scan = folder.map(|folder| Scan::read(folder, self.sandbox.limits()));
         let scan = scan.transpose().map_err(|fault| anyhow!(fault))?;
@@ -95,6 +97,7 @@ impl Live {
         let loading = |(id, record)| (id, Arc::new(Entry::loading(record)));
         state.plugins.extend(own.into_iter().map(loading));
         state.models = shelf;
+        state.revisions = saved.revisions;
         state.bindings = declare_bindings(saved.bindings, &declared.bindings);
         self.publish(state);
 
@@ -111,9 +114,10 @@ impl Live {
 
         let references = self.check_references(declared, &saved.last_start.references)?;
         let start = LastStart { folder, references };
-        if let Err(cause) = Saved::update(&self.access, &self.state(), start).await {
+        if let Err(cause) = self.update_saved(start).await {
             tracing::warn!(%cause, "cannot store what this start declares");
         }
+        self.followers.has_started.store(true, Relaxed);
         Ok(())
     }
 

@@ -1,16 +1,18 @@
 //! What the store has from earlier runs.
 
 use std::collections::BTreeMap;
+use std::sync::Arc;
 
-use anyhow::{Context, Result, bail};
+use anyhow::{Context, Result, anyhow};
+use sconce_store::LiveWrite;
 
-use crate::access::Access;
+use crate::admin::ApiError;
 use crate::live::bindings::Bindings;
 use crate::live::layered::{Layered, LayeredMap};
 use crate::live::models::Slot;
 use crate::live::plugins::{PluginId, Record};
 use crate::live::stored::{BINDING_PREFIX, LastStart};
-use crate::live::{State, Stored};
+use crate::live::{Live, State, Stored};
 
 #[derive(Default)]
 pub struct Saved {
@@ -21,18 +23,21 @@ pub struct Saved {
     pub aliases: LayeredMap<String>,
     pub default_model: Layered<String>,
     pub last_start: LastStart,
+    /// As in a [`State`].
+    pub revisions: BTreeMap<String, i64>,
 }
 
 impl Saved {
-    pub async fn read(access: &Access) -> Result<Self> {
-        let records = access.store.live_records().await;
+    pub fn parse(records: Vec<(String, String)>) -> Result<Self, String> {
         let mut saved = Self::default();
-        for (id, value) in records.context("cannot read the live changes")? {
+        for (id, value) in records {
             match serde_json::from_str(&value) {
                 Ok(stored) => saved.add(stored),
                 // It may require a plugin, and to serve without it would be to fail open.
                 Err(cause) if id.starts_with(BINDING_PREFIX) => {
-                    bail!("the store's record {id} is damaged ({cause}); restore it from a backup")
+                    return Err(format!(
+                        "the store's record {id} is damaged ({cause}); restore it from a backup"
+                    ));
                 }
                 Err(cause) => tracing::error!(id, %cause, "a stored record is damaged"),
             }
@@ -56,31 +61,61 @@ impl Saved {
             Stored::LastStart(last) => self.last_start = last,
         }
     }
+}
+
+impl Live {
+    pub(super) async fn read_saved(&self) -> Result<Saved> {
+        let (store, unreadable) = (&self.access.store, "cannot read the live changes");
+        // First, so that a change between the two reads is followed later.
+        let revisions = store.live_revisions().await.context(unreadable)?;
+        let mut records = store.live_records().await.context(unreadable)?;
+        records.retain(|(id, _)| self.keeps(id));
+        let mut saved = Saved::parse(records).map_err(|fault| anyhow!(fault))?;
+        saved.revisions.extend(revisions);
+        Ok(saved)
+    }
 
     /// Makes the store agree with the state that a start arrived at. Most starts write nothing.
-    pub async fn update(access: &Access, state: &State, start: LastStart) -> Result<()> {
-        let mut stale = BTreeMap::from_iter(access.store.live_records().await?);
-        for stored in records(state).chain([Stored::LastStart(start)]) {
-            let write = stored.write(&access.tenants)?;
-            if stale.remove(&write.id) != write.value {
-                access.store.write_live(write).await?;
+    pub(super) async fn update_saved(self: &Arc<Self>, start: LastStart) -> Result<(), ApiError> {
+        loop {
+            let writing = self.writing.lock().await;
+            let mut state = self.state();
+            let outcome = self.write_differences(&mut state, start.clone()).await;
+            self.publish(state);
+            match outcome {
+                Err(error) if error.is_stale() => drop(writing),
+                outcome => return outcome,
+            }
+            self.catch_up(None).await?;
+        }
+    }
+
+    /// Tenants' own plugins have nothing declared, so only the operator's records can differ.
+    async fn write_differences(&self, state: &mut State, start: LastStart) -> Result<(), ApiError> {
+        let mut left = BTreeMap::from_iter(self.access.store.live_records_of("").await?);
+        let mut all = records(state);
+        all.push(Stored::LastStart(start));
+        for stored in all {
+            let write = stored.write(&self.access.tenants)?;
+            if left.remove(&write.id) != write.value {
+                self.write(state, write).await?;
             }
         }
         // A damaged record is left for a later release, or a person, to make sense of.
-        stale.retain(|_, value| serde_json::from_str::<Stored>(value).is_ok());
-        for id in stale.into_keys() {
-            let removal = sconce_store::LiveWrite {
+        left.retain(|_, value| serde_json::from_str::<Stored>(value).is_ok());
+        for id in left.into_keys() {
+            let removal = LiveWrite {
                 id,
-                ..Default::default()
+                ..LiveWrite::default()
             };
-            access.store.write_live(removal).await?;
+            self.write(state, removal).await?;
         }
         Ok(())
     }
 }
 
-fn records(state: &State) -> impl Iterator<Item = Stored> {
-    let plugins = state.plugins.iter().map(|(id, entry)| Stored::Plugin {
+fn records(state: &State) -> Vec<Stored> {
+    let plugins = state.plugins_of(None).map(|(id, entry)| Stored::Plugin {
         id: id.clone(),
         record: Box::new(entry.record.clone()),
     });
@@ -92,8 +127,9 @@ fn records(state: &State) -> impl Iterator<Item = Stored> {
         slot.number
             .map(|number| Stored::Model { name, number, spec })
     });
-    plugins.chain(bindings).chain(models).chain([
+    let names = [
         Stored::Aliases(shelf.aliases.clone()),
         Stored::DefaultModel(shelf.default.clone()),
-    ])
+    ];
+    plugins.chain(bindings).chain(models).chain(names).collect()
 }
