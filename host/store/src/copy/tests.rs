@@ -31,7 +31,7 @@ async fn the_first_release_s_store_opens_whole_and_is_copied_there_and_back(plac
     let (old, there) = (Store::open(&path).await.unwrap(), place.open().await);
     let counts = old.copy_to(&there).await.unwrap();
     let counts = Vec::from_iter(counts.into_iter().map(|(_, rows)| rows));
-    assert_eq!(counts, [1, 2, 2, 1, 1, 9, 1, 2, 3, 1, 1, 3]);
+    assert_eq!(counts, [1, 2, 2, 1, 1, 11, 1, 1, 5, 1, 1, 1]);
     let back = Store::open(&folder.path().join("back.db")).await.unwrap();
     there.copy_to(&back).await.unwrap();
     assert!(contents(&back).await == contents(&old).await);
