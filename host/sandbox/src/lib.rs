@@ -27,6 +27,7 @@ mod probe;
 mod sandbox;
 mod scope;
 mod tenancy;
+mod vet;
 
 pub use account::{Account, AccountStats};
 pub use bindings::jobs::{Counts as JobCounts, Job, State as JobState};
@@ -44,10 +45,11 @@ pub use limits::Limits;
 pub use model::ServedModel;
 pub use model_list::Models;
 pub use plugin::{
-    Binding, COMPILER_COMMAND, Compiled, Example, Kind, Lookup, Manifest, Mount, MountDefaults,
-    Plugin, PluginFile, PluginSet, Route, Rules, Setup, run_compiler,
+    Binding, COMPILER_COMMAND, Compiled, Contract, Example, Kind, Lookup, Manifest, Mount,
+    MountDefaults, Plugin, PluginFile, PluginSet, Route, Rules, Setup, run_compiler,
 };
 pub use probe::{probe_model, trial};
 pub use sandbox::Sandbox;
 pub use scope::Scope;
 pub use tenancy::{PluginRun, RequestEnd, Tenancy, Unmetered, Usage, Watcher};
+pub use vet::vet;

@@ -1,5 +1,6 @@
 //! Builds the built-in plugins, and lists them for `src/live/plugins/files.rs` to embed.
 
+mod kit;
 mod plugins;
 mod toolchain;
 
@@ -38,6 +39,7 @@ fn run() -> Result<(), String> {
     println!("cargo::rerun-if-env-changed=SCONCE_PREBUILT_PLUGINS");
     println!("cargo::rerun-if-env-changed=SCONCE_WASM_RUSTC");
 
+    kit::list(root, &out_dir)?;
     let workspace = root.join("plugins");
     let packages = built_ins(&workspace)?;
     let packages: Vec<&str> = packages.iter().map(String::as_str).collect();
@@ -48,7 +50,10 @@ fn run() -> Result<(), String> {
             (folder, files)
         }
         None => {
-            let rustc = toolchain::find(|news| println!("cargo::warning={news}"))?;
+            let rustc = toolchain::find(|news| println!("cargo::warning={news}"));
+            let rustc = rustc.map_err(|advice| {
+                format!("{advice}\n\nSCONCE_PREBUILT_PLUGINS may name a folder of built plugins.")
+            })?;
             let folder = plugins::build(&rustc, &workspace, &target_dir, &packages)?;
             let mut inputs = sources(&folder, &packages)?;
             inputs.extend([workspace.join("Cargo.toml"), workspace.join("Cargo.lock")]);

@@ -1,4 +1,5 @@
-//! Finds a Rust compiler for WebAssembly, and installs one if need be. The tests use this too.
+//! Finds a Rust compiler for WebAssembly, and installs one if need be. `sconce plugin build` and
+//! the tests use this too.
 
 use std::env;
 use std::fs::{self, File};
@@ -8,36 +9,52 @@ use std::process::{Command, Stdio};
 /// What plugins are compiled for.
 pub const TARGET: &str = "wasm32-unknown-unknown";
 
+const OLDEST_VERSION: &str = env!("CARGO_PKG_RUST_VERSION");
+
 /// The first release, from the one that the host needs, for which conda-forge has [`TARGET`].
 const PRIVATE_VERSION: &str = "1.96.0";
 
 /// Returns the path of a `rustc` that has [`TARGET`]. `report` is told of anything installed.
 pub fn find(report: impl Fn(&str)) -> Result<PathBuf, String> {
+    find_for(TARGET, cache_dir().as_deref(), report)
+}
+
+/// The same for any target. A private toolchain is kept in `cache`.
+pub fn find_for(
+    target: &str,
+    cache: Option<&Path>,
+    report: impl Fn(&str),
+) -> Result<PathBuf, String> {
     if let Some(rustc) = setting("SCONCE_WASM_RUSTC") {
         let fault = format!(
-            "SCONCE_WASM_RUSTC ({}) is no rustc with {TARGET}",
+            "SCONCE_WASM_RUSTC ({}) is no rustc with {target}",
             rustc.display()
         );
-        return has_target(&rustc).then_some(rustc).ok_or(fault);
+        return has_target(&rustc, target).then_some(rustc).ok_or(fault);
     }
     let current = setting("RUSTC").unwrap_or_else(|| "rustc".into());
-    let private = cache_dir().map(|cache| cache.join(format!("sconce/rust-{PRIVATE_VERSION}")));
-    let mut known = std::iter::once(current.clone()).chain(private.as_deref().map(rustc_in));
-    if let Some(rustc) = known.find(|rustc| has_target(rustc)) {
+    let current = Some(current).filter(|rustc| is_recent(rustc));
+    // conda-forge has no WASI target.
+    let cache = cache.filter(|_| target == TARGET);
+    let private = cache.map(|cache| cache.join(format!("rust-{PRIVATE_VERSION}")));
+    let mut known = (current.clone().into_iter()).chain(private.as_deref().map(rustc_in));
+    if let Some(rustc) = known.find(|rustc| has_target(rustc, target)) {
         return Ok(rustc);
     }
 
     let mut failures = String::new();
     if env::var("CARGO_NET_OFFLINE").is_ok_and(|value| !matches!(&*value, "" | "false" | "0")) {
         return Err(advice(
+            target,
             "\n\nNothing was installed, because CARGO_NET_OFFLINE is set.",
         ));
     }
-    if !env::var("RUSTUP_AUTO_INSTALL").is_ok_and(|value| value == "0") && is_on_path("rustup") {
-        match run(Command::new("rustup").args(["target", "add", TARGET])) {
-            Ok(_) if has_target(&current) => {
+    let may_use_rustup = !env::var("RUSTUP_AUTO_INSTALL").is_ok_and(|value| value == "0");
+    if let Some(current) = current.filter(|_| may_use_rustup && is_on_path("rustup")) {
+        match run(Command::new("rustup").args(["target", "add", target])) {
+            Ok(_) if has_target(&current, target) => {
                 report(&format!(
-                    "added the target {TARGET} with rustup, to build the plugins"
+                    "Added the target {target} with rustup, to build plugins"
                 ));
                 return Ok(current);
             }
@@ -46,18 +63,16 @@ pub fn find(report: impl Fn(&str)) -> Result<PathBuf, String> {
         }
     }
     if let Some(prefix) = private.filter(|_| is_on_path("micromamba")) {
+        let place = prefix.display();
+        report(&format!(
+            "Installing Rust {PRIVATE_VERSION} from conda-forge in {place}, to build plugins"
+        ));
         match install_private(&prefix) {
-            Ok(()) => {
-                let place = prefix.display();
-                report(&format!(
-                    "installed Rust {PRIVATE_VERSION} in {place}, to build the plugins"
-                ));
-                return Ok(rustc_in(&prefix));
-            }
+            Ok(()) => return Ok(rustc_in(&prefix)),
             Err(failure) => failures += &format!("\n\n{failure}"),
         }
     }
-    Err(advice(&failures))
+    Err(advice(target, &failures))
 }
 
 /// A path from the environment. An empty one is not set.
@@ -82,16 +97,23 @@ pub fn run(command: &mut Command) -> Result<String, String> {
     ))
 }
 
-fn advice(details: &str) -> String {
+fn advice(target: &str, details: &str) -> String {
     format!(
-        "Sconce's plugins need a Rust compiler for {TARGET}. Run:\n\n    rustup target add \
-         {TARGET}\n\nor set SCONCE_WASM_RUSTC to a rustc that has it, or SCONCE_PREBUILT_PLUGINS \
-         to a folder of built plugins.{details}"
+        "plugins need Rust {OLDEST_VERSION} or later, with the target {target}. With rustup \
+         (https://rustup.rs), run:\n\n    rustup update && rustup target add {target}\n\nor set \
+         SCONCE_WASM_RUSTC to a rustc that has it.{details}"
     )
 }
 
-fn has_target(rustc: &Path) -> bool {
-    let libraries = run(Command::new(rustc).args(["--print", "target-libdir", "--target", TARGET]));
+fn is_recent(rustc: &Path) -> bool {
+    // From `1.95`, or from `rustc 1.95.0 (59807616e 2026-04-14)`.
+    let minor = |version: &str| version.split('.').nth(1)?.parse::<u32>().ok();
+    let version = run(Command::new(rustc).arg("--version"));
+    version.is_ok_and(|version| minor(&version) >= minor(OLDEST_VERSION))
+}
+
+fn has_target(rustc: &Path, target: &str) -> bool {
+    let libraries = run(Command::new(rustc).args(["--print", "target-libdir", "--target", target]));
     let entries = libraries
         .ok()
         .and_then(|folder| fs::read_dir(folder.trim()).ok());
@@ -111,15 +133,17 @@ fn rustc_in(prefix: &Path) -> PathBuf {
     })
 }
 
-fn cache_dir() -> Option<PathBuf> {
-    if cfg!(windows) {
+/// `sconce` in the user's cache folder.
+pub fn cache_dir() -> Option<PathBuf> {
+    let users = if cfg!(windows) {
         setting("LOCALAPPDATA")
     } else if cfg!(target_os = "macos") {
         Some(setting("HOME")?.join("Library/Caches"))
     } else {
         let chosen = setting("XDG_CACHE_HOME").filter(|folder| folder.is_absolute());
         chosen.or_else(|| Some(setting("HOME")?.join(".cache")))
-    }
+    };
+    Some(users?.join("sconce"))
 }
 
 /// The toolchain is made under another name and then renamed, so an interrupted install is never
@@ -133,7 +157,7 @@ fn install_private(prefix: &Path) -> Result<(), String> {
     fs::create_dir_all(prefix.parent().unwrap_or(prefix)).map_err(describe)?;
     let lock = File::create(lock).map_err(describe)?;
     lock.lock().map_err(describe)?;
-    if has_target(&rustc_in(prefix)) {
+    if has_target(&rustc_in(prefix), TARGET) {
         // Another build installed it while this one waited.
         return Ok(());
     }

@@ -4,6 +4,7 @@ mod access;
 mod admin;
 mod anchor;
 mod audit;
+mod authoring;
 mod bench;
 mod cli;
 mod config;
@@ -52,7 +53,7 @@ enum Command {
     Serve(Box<serve::ServeArgs>),
     /// Download models, or update and repair them
     Pull(pull::PullArgs),
-    /// Add, change and roll back the plugins of a running server
+    /// Write plugins, and add, change and roll back those of a running server
     Plugin(cli::plugin::PluginArgs),
     /// Choose which plugins serve a model or a tenant
     Binding(Box<cli::binding::BindingArgs>),
@@ -79,6 +80,7 @@ fn main() -> ExitCode {
         Some(sconce_sandbox::GRAMMAR_COMMAND) => return sconce_sandbox::run_grammar_trial(),
         _ => {}
     }
+    authoring::end_with_owner();
     let outcome = run();
     sconce_engine::wait_for_dropped_engines();
     match outcome {

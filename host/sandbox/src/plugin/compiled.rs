@@ -8,11 +8,14 @@ use wasmtime::component::{Component, Instance, InstancePre};
 use super::CodeCache;
 use crate::bindings::{filters, handler, policies, renderer, worker};
 use crate::instance::Guest;
-use crate::{Account, Capability, Kind, LoadError, Manifest, PluginFile, Sandbox, imports};
+use crate::{
+    Account, Capability, Contract, Kind, LoadError, Manifest, PluginFile, Sandbox, imports,
+};
 
 /// All that follows from a plugin's file alone.
 pub struct Compiled {
     manifest: Manifest,
+    contract: Option<Contract>,
     pub(crate) pre: InstancePre<Guest>,
     exports: Exports,
     worker: Option<worker::GuestIndices>,
@@ -57,6 +60,11 @@ impl Compiled {
         &self.manifest
     }
 
+    /// The version of the contract that it was built for.
+    pub fn contract(&self) -> Option<Contract> {
+        self.contract
+    }
+
     fn link(
         sandbox: &Sandbox,
         file: &PluginFile,
@@ -90,6 +98,7 @@ impl Compiled {
         let resources = component.resources_required();
         Ok(Arc::new(Self {
             manifest: file.manifest.clone(),
+            contract: file.contract,
             pre,
             exports,
             worker: worker.ok(),

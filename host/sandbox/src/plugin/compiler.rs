@@ -8,8 +8,8 @@ use std::time::Duration;
 use rustix::process::setpriority_process;
 use serde::{Deserialize, Serialize};
 use tokio::sync::Semaphore;
-use wasmparser::Parser;
 
+use super::file::as_component;
 use super::interrupts::add_interrupts;
 use crate::child::{self, Ending};
 use crate::sandbox::engine_config;
@@ -143,12 +143,7 @@ fn compile_from_stdin() -> wasmtime::Result<Vec<u8>> {
 
     let mut source = Vec::new();
     stdin.read_to_end(&mut source)?;
-    if !Parser::is_component(&source) {
-        source = wit_component::ComponentEncoder::default()
-            .module(&source)
-            .and_then(|mut encoder| encoder.encode())
-            .map_err(|error| wasmtime::format_err!("it does not wrap as a component: {error:#}"))?;
-    }
-    source = add_interrupts(&source)?;
+    let component = as_component(&source).map_err(|fault| wasmtime::format_err!("it {fault}"))?;
+    source = add_interrupts(&component)?;
     wasmtime::Engine::new(&engine_config(job.memory_reservation))?.precompile_component(&source)
 }

@@ -13,7 +13,7 @@ use wasmparser::{
     TypeRef,
 };
 
-const HEADER_BYTES: usize = 8;
+pub(super) const HEADER_BYTES: usize = 8;
 const NESTED: [u8; 2] = [
     ComponentSectionId::CoreModule as u8,
     ComponentSectionId::Component as u8,

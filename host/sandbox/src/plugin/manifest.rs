@@ -100,7 +100,8 @@ impl Manifest {
         self.capabilities.iter().chain(&self.optional_capabilities)
     }
 
-    pub(crate) fn parse(bytes: &[u8]) -> Result<Self, String> {
+    /// Reads the JSON of a `plugin.json`.
+    pub fn parse(bytes: &[u8]) -> Result<Self, String> {
         if bytes.len() > MAX_MANIFEST_BYTES {
             return Err(format!("it is over {MAX_MANIFEST_BYTES} bytes"));
         }

@@ -5,6 +5,7 @@ mod cache;
 mod chain;
 mod compiled;
 mod compiler;
+mod contract;
 mod file;
 mod interrupts;
 mod manifest;
@@ -23,6 +24,7 @@ pub use compiled::Compiled;
 pub(crate) use compiled::Functions;
 pub(crate) use compiler::Compilers;
 pub use compiler::{COMPILER_COMMAND, run_compiler};
+pub use contract::Contract;
 pub use file::PluginFile;
 pub use manifest::{Example, Kind, Manifest};
 pub use mount::{Mount, MountDefaults};
@@ -77,6 +79,18 @@ impl Plugin {
             owner: setup.owner,
             mounts: setup.mounts,
         }))
+    }
+
+    /// A plugin to start once and never to serve, whose capabilities are all denied.
+    pub(crate) fn ungranted(compiled: &Arc<Compiled>, mount: Mount) -> Arc<Self> {
+        Arc::new(Self {
+            is_switched_on: false,
+            compiled: compiled.clone(),
+            config: Value::Object(compiled.manifest().config.clone()).to_string(),
+            grants: Grants::default(),
+            owner: None,
+            mounts: vec![mount],
+        })
     }
 
     /// Its code, from which to make it again with another setup.

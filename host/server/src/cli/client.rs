@@ -21,7 +21,7 @@ const KEY_VARIABLE: &str = "SCONCE_API_KEY";
 const CONNECT_TIME: Duration = Duration::from_secs(10);
 
 /// The flags of every command that calls the server.
-#[derive(clap::Args)]
+#[derive(Clone, clap::Args)]
 #[command(next_help_heading = "Connection")]
 pub struct Connection {
     /// The running server's data folder [default: SCONCE_URL with SCONCE_ADMIN_TOKEN, else
@@ -35,6 +35,27 @@ pub struct Connection {
 }
 
 impl Connection {
+    /// The way to the server that is using a data folder.
+    pub fn to(data_dir: PathBuf) -> Self {
+        let (data_dir, json) = (Some(data_dir), false);
+        Self { data_dir, json }
+    }
+
+    /// Whether the user named a server, and so would not have another in its place.
+    pub fn is_named(&self) -> bool {
+        self.data_dir.is_some() || variable(URL_VARIABLE).is_some()
+    }
+
+    /// Whether `--json` was given.
+    pub fn prints_json(&self) -> bool {
+        self.json
+    }
+
+    /// As [`Client::show`], for a command that needs no server.
+    pub fn show<T: Display>(&self, answer: &Value, text: impl FnOnce(&Value) -> T) -> Result<()> {
+        show(self.json, answer, text)
+    }
+
     /// Finds the server and the credential. Nothing is sent yet.
     pub fn connect(&self) -> Result<Client> {
         let remote = variable(URL_VARIABLE).filter(|_| self.data_dir.is_none());
@@ -97,6 +118,18 @@ fn http_client(url: &Url, is_local: bool) -> reqwest::Result<reqwest::Client> {
     builder.build()
 }
 
+fn show<T: Display>(as_json: bool, answer: &Value, text: impl FnOnce(&Value) -> T) -> Result<()> {
+    let text = match as_json {
+        true => format!("{answer:#}"),
+        false => text(answer).to_string(),
+    };
+    match writeln!(std::io::stdout(), "{}", text.trim_end()) {
+        // The reader, such as `head`, has all that it wants.
+        Err(error) if error.kind() == ErrorKind::BrokenPipe => Ok(()),
+        written => written.context("cannot write to stdout"),
+    }
+}
+
 /// The way to one server, as its operator or as one of its tenants.
 pub struct Client {
     http: reqwest::Client,
@@ -111,6 +144,11 @@ impl Client {
     /// Whether paths are below `/tenant`, and not `/admin`.
     pub fn is_tenant(&self) -> bool {
         self.is_tenant
+    }
+
+    /// The server's address, with no `/` at its end.
+    pub fn url(&self) -> &str {
+        self.url.as_str().trim_end_matches('/')
     }
 
     /// Each part of `path` is one segment, whatever it holds.
@@ -140,15 +178,7 @@ impl Client {
 
     /// Prints an answer: as it is with `--json`, and otherwise as `text` words it.
     pub fn show<T: Display>(&self, answer: &Value, text: impl FnOnce(&Value) -> T) -> Result<()> {
-        let text = match self.prints_json {
-            true => format!("{answer:#}"),
-            false => text(answer).to_string(),
-        };
-        match writeln!(std::io::stdout(), "{}", text.trim_end()) {
-            // The reader, such as `head`, has all that it wants.
-            Err(error) if error.kind() == ErrorKind::BrokenPipe => Ok(()),
-            written => written.context("cannot write to stdout"),
-        }
+        show(self.prints_json, answer, text)
     }
 
     fn call(&self, method: Method, path: &[&str]) -> Call<'_> {

@@ -11,4 +11,4 @@ pub mod tenant;
 pub mod usage;
 
 pub use client::{Client, Connection};
-pub use table::Table;
+pub use table::{Table, printable};

@@ -7,14 +7,14 @@ use serde_json::{Map, Value, json};
 
 use super::table::printable;
 use super::{Client, Connection, Table};
-use crate::anchor;
 use crate::live::{Location, MountSpec, setting};
+use crate::{anchor, authoring};
 
 /// The arguments of `sconce plugin`.
 #[derive(clap::Args)]
 pub struct PluginArgs {
     #[command(subcommand)]
-    action: Action,
+    command: Command,
 
     /// Act on this tenant's own plugins
     #[arg(long, global = true, value_name = "NAME")]
@@ -22,6 +22,14 @@ pub struct PluginArgs {
 
     #[command(flatten)]
     connection: Connection,
+}
+
+#[derive(clap::Subcommand)]
+enum Command {
+    #[command(flatten)]
+    Authoring(authoring::Command),
+    #[command(flatten)]
+    OnServer(Action),
 }
 
 #[derive(clap::Subcommand)]
@@ -45,8 +53,6 @@ enum Action {
     },
     /// List the plugins, and the folder's files that were refused
     List,
-    /// Show a plugin's manifest, settings and kept versions
-    Inspect(Named),
     /// Change a plugin's settings
     Configure {
         #[command(flatten)]
@@ -125,20 +131,25 @@ fn percent(text: &str) -> Result<u8> {
     number.context("expected a whole number from 1 to 99")
 }
 
-fn grant(text: &str) -> Result<String> {
+/// Reads a `--grant`.
+pub fn grant(text: &str) -> Result<String> {
     Ok(anchor::grant(text, &std::env::current_dir()?))
 }
 
 /// Runs the command.
 pub fn run(args: PluginArgs) -> Result<()> {
-    let client = args.connection.connect()?;
     let tenant = args.tenant;
+    let action = match args.command {
+        Command::Authoring(command) => return authoring::run(command, &args.connection, tenant),
+        Command::OnServer(action) => action,
+    };
+    let client = args.connection.connect()?;
     let patch = |name: &str, edit: Value| client.patch(&["plugins", name]).json(&edit);
     let canary_path = |name| {
         ensure!(tenant.is_none(), "a tenant's own plugin has no canary");
         Ok(["plugins", name, "canary"])
     };
-    let call = match &args.action {
+    let call = match &action {
         Action::Add {
             file,
             canary,
@@ -156,7 +167,6 @@ pub fn run(args: PluginArgs) -> Result<()> {
                 .bytes(bytes)
         }
         Action::List => client.get(&["plugins"]),
-        Action::Inspect(plugin) => client.get(&["plugins", &plugin.name]),
         Action::Configure { plugin, settings } => {
             patch(&plugin.name, json!({ "settings": object(settings) }))
         }
@@ -185,17 +195,17 @@ pub fn run(args: PluginArgs) -> Result<()> {
         Action::Abort(plugin) => client.delete(&canary_path(&plugin.name)?),
     };
     let answer = call.query("tenant", tenant.as_ref()).send()?;
-    show(&client, &args.action, &answer)
+    show(&client, &action, &answer)
 }
 
-fn object(settings: &[(String, Value)]) -> Value {
+/// The `--set`s as one object.
+pub fn object(settings: &[(String, Value)]) -> Value {
     Map::from_iter(settings.iter().cloned()).into()
 }
 
 fn show(client: &Client, action: &Action, answer: &Value) -> Result<()> {
     match action {
         Action::List => client.show(answer, listing),
-        Action::Inspect(_) => client.show(answer, details),
         Action::Remove(Named { name }) if answer.is_null() => {
             client.show(answer, |_| format!("Removed the plugin {name}."))
         }
@@ -208,7 +218,7 @@ fn text(value: &Value) -> String {
 }
 
 /// Such as `ask 1.0 (number 2, upload) is serving.`
-fn summary(plugin: &Value) -> String {
+pub fn summary(plugin: &Value) -> String {
     let [name, version, source, state] =
         ["name", "version", "source", "state"].map(|key| text(&plugin[key]));
     let mut line = match &plugin["number"] {
@@ -261,29 +271,4 @@ fn listing(list: &Value) -> String {
         "name", "kind", "version", "number", "source", "state", "canary",
     ];
     format!("{}{problems}", Table::of(&plugins, &columns))
-}
-
-fn details(plugin: &Value) -> String {
-    let manifest = &plugin["manifest"];
-    let fields = json!({
-        "kind": plugin["kind"],
-        "description": manifest["description"],
-        "routes": manifest["routes"],
-        "order": manifest["order"],
-        "capabilities": manifest["capabilities"],
-        "optional_capabilities": manifest["optional_capabilities"],
-        "grants": plugin["grants"],
-        "mounts": plugin["mounts"],
-        "defaults": manifest["config"],
-        "settings": plugin["settings"],
-        "previous": plugin["previous"],
-        "problem": plugin["problem"],
-    });
-    let columns = ["number", "version", "source", "added_at", "digest"];
-    let versions = Table::of(&plugin["versions"], &columns);
-    format!(
-        "{}\n\n{}\n{versions}",
-        summary(plugin),
-        Table::fields(&fields)
-    )
 }

@@ -36,16 +36,17 @@ pub fn print(address: SocketAddr, live: &Live, needs_key: bool) {
             true => r#" -H "Authorization: Bearer $SCONCE_API_KEY""#,
             false => "",
         };
-        text += &format!("Try it:\n  {}{key}\n", curl_line(address, example));
+        let base = format!("http://{}", reachable(address));
+        text += &format!("Try it:\n  {}{key}\n", curl_line(&base, example));
     }
     // Nobody has to read stdout for the server to run.
     let _ = std::io::stdout().write_all(text.as_bytes());
 }
 
-fn curl_line(address: SocketAddr, example: &Example) -> String {
-    let address = reachable(address);
+/// A command that sends a plugin's example to the URL that it is served below.
+pub fn curl_line(base: &str, example: &Example) -> String {
     let path = example.path.trim_start_matches('/');
-    let url = quote(&format!("http://{address}/{path}"));
+    let url = quote(&format!("{base}/{path}"));
     match &example.body {
         Some(body) => {
             let body = quote(&body.to_string());
@@ -81,7 +82,7 @@ mod tests {
             task: None,
         };
         assert_eq!(
-            curl_line("0.0.0.0:80".parse().unwrap(), &example),
+            curl_line("http://127.0.0.1:80", &example),
             r#"curl 'http://127.0.0.1:80/a;b' -H 'content-type: application/json' -d '{"q":"it'\''s $HOME"}'"#
         );
     }

@@ -1,6 +1,6 @@
 //! `sconce serve`: from flags to a running server.
 
-mod banner;
+pub mod banner;
 mod limit_args;
 
 use std::io::ErrorKind;

@@ -91,6 +91,8 @@ pub struct PluginDetail {
     /// not serve, only the operator gets it.
     #[schema(value_type = Option<Object>)]
     manifest: Option<Value>,
+    /// The version of the plugin contract that it was built for, whenever there is a `manifest`.
+    contract: Option<String>,
     /// The settings that replace those defaults.
     #[schema(value_type = Object)]
     settings: Map<String, Value>,
@@ -185,14 +187,15 @@ impl Live {
         let subject = Subject::new(tenant, name);
         let entry = self.existing(&subject)?;
         let record = &entry.record;
-        let manifest = match (entry.plugin(), record.current()) {
-            (Some(plugin), _) => serde_json::to_value(plugin.compiled().manifest()).ok(),
+        let contents = match (entry.plugin(), record.current()) {
+            (Some(plugin), _) => Some((plugin.manifest().clone(), plugin.compiled().contract())),
             (None, Some(version)) if reads_file => {
                 let file = self.file(&subject, version).await.ok();
-                file.and_then(|file| serde_json::to_value(file.manifest).ok())
+                file.map(|file| (file.manifest, file.contract))
             }
             (None, _) => None,
         };
+        let (manifest, contract) = contents.unzip();
         let describe = |version: &Version| VersionInfo {
             number: version.number,
             version: version.label.clone(),
@@ -204,7 +207,8 @@ impl Live {
         let settings = record.settings.iter();
         Ok(PluginDetail {
             info: PluginInfo::new(&subject, &entry),
-            manifest,
+            manifest: manifest.and_then(|manifest| serde_json::to_value(manifest).ok()),
+            contract: contract.flatten().map(|contract| contract.to_string()),
             settings: settings
                 .map(|(key, to)| (key.clone(), to.clone()))
                 .collect(),
