@@ -10,15 +10,18 @@ use crate::data_folder::reachable;
 use crate::live::Live;
 
 /// Prints the addresses, and a request to try if a plugin offers one for the default model.
-pub fn print(address: SocketAddr, live: &Live, needs_key: bool) {
-    let mut text = format!("Listening on http://{address}\n");
+pub fn print(scheme: &str, address: SocketAddr, live: &Live, needs_key: bool) {
+    let mut text = format!("Listening on {scheme}://{address}\n");
     for plugin in live.list_plugins(None) {
         for mount in plugin.mounts {
             let address = mount
                 .address
                 .unwrap_or_else(|| reachable(address).to_string());
             let prefix = mount.spec.at.prefix();
-            text += &format!("  {} is mounted at http://{address}{prefix}\n", plugin.name);
+            text += &format!(
+                "  {} is mounted at {scheme}://{address}{prefix}\n",
+                plugin.name
+            );
         }
     }
     let (plugins, models) = (live.plugins(), live.models());
@@ -36,7 +39,7 @@ pub fn print(address: SocketAddr, live: &Live, needs_key: bool) {
             true => r#" -H "Authorization: Bearer $SCONCE_API_KEY""#,
             false => "",
         };
-        let base = format!("http://{}", reachable(address));
+        let base = format!("{scheme}://{}", reachable(address));
         text += &format!("Try it:\n  {}{key}\n", curl_line(&base, example));
     }
     // Nobody has to read stdout for the server to run.
