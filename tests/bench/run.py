@@ -13,6 +13,7 @@ from functools import partial
 
 import chart
 import engine
+import first_plugin
 import live
 import sampling
 import serving
@@ -33,6 +34,7 @@ SECTIONS: dict[str, Callable[[], Figures]] = {
     "live-plugins": live.plugins,
     "live-models": live.models,
     "throttle": throttle.throttle,
+    "first-plugin": first_plugin.first_plugin,
 }
 # On a CPU without AVX-512, the native figures are the AVX2 ones.
 if (WORK / "llama-avx2").exists():
