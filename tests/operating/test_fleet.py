@@ -54,6 +54,9 @@ def database(server):
 @pytest.fixture(scope="module")
 def replicas(tmp_path_factory, database, model):
     flags = [model, "--trusted-proxy=127.0.0.1", "--drain-delay=200ms", "--max-jobs=4"]
+    folder = tmp_path_factory.mktemp("plugins")
+    (folder / "found.wasm").write_bytes(masking("found", "secret"))
+    flags += [f"--plugins={folder}", "--plugin-config=found.max_held_bytes=99"]
     replicas = [Replica(tmp_path_factory.mktemp("replica"), database, *flags) for _ in range(3)]
     with running(*replicas):
         yield replicas
@@ -74,6 +77,10 @@ def door(proxy, replicas):
 def total(door, tenant):
     used = door.ok("GET", f"/admin/usage?tenant={tenant}")["total"]
     return used["generations"], used["prompt_tokens"] + used["output_tokens"]
+
+
+def month(door, key):
+    return door.ok("GET", "/tenant", key=key)["tokens_this_month"]
 
 
 def text(door, key):
@@ -109,6 +116,13 @@ def spread(replicas, change, has_it):
         change()
         times = list(times)
     return max(times) - min(times)
+
+
+def test_replicas_that_start_at_once_take_a_folder_s_file_once(replicas):
+    for replica in replicas:
+        found = replica.ok("GET", "/admin/plugins/found")
+        assert (found["state"], found["number"]) == ("serving", 1)
+        assert found["settings"] == {"max_held_bytes": 99}
 
 
 def test_a_plugin_and_each_change_to_it_reach_every_replica(door, replicas):
@@ -243,7 +257,9 @@ def test_a_rolling_restart_fails_no_request(door, replicas):
 def start_batch(door, key, size):
     client = openai.OpenAI(base_url=f"http://127.0.0.1:{door.port}/v1", api_key=key, max_retries=0)
     body = {"model": "script", "messages": [{"role": "user", "content": "slow"}]}
-    lines = [{"custom_id": str(n), "method": "POST", "url": CHAT, "body": body} for n in range(size)]
+    lines = [
+        {"custom_id": str(n), "method": "POST", "url": CHAT, "body": body} for n in range(size)
+    ]
     content = "\n".join(map(json.dumps, lines)).encode()
     file = client.files.create(file=("in.jsonl", content), purpose="batch")
     batch = client.batches.create(input_file_id=file.id, endpoint=CHAT, completion_window="24h")
@@ -309,7 +325,7 @@ def stopped(server):
 @contextmanager
 def hung(server):
     """Every connection stays open, and nothing answers."""
-    main = int(Path(server.pg_ctl).with_name("data").joinpath("postmaster.pid").read_text().split()[0])
+    main = int((Path(server.pg_ctl).parent / "data/postmaster.pid").read_text().split()[0])
     backends = query(server.url, "SELECT pid FROM pg_stat_activity WHERE usename = 'sconce'")
 
     def send(number):
@@ -325,7 +341,9 @@ def hung(server):
 
 
 @pytest.mark.parametrize("outage", [stopped, hung])
-def test_inference_outlasts_an_outage_and_usage_catches_up(door, replicas, server, database, outage):
+def test_inference_outlasts_an_outage_and_usage_catches_up(
+    door, replicas, server, database, outage
+):
     name = outage.__name__
     key, batch_key = door.tenant(name), door.tenant(f"{name}-jobs")
     limited = door.tenant(f"{name}-limited", monthly_tokens=900)
@@ -341,8 +359,8 @@ def test_inference_outlasts_an_outage_and_usage_catches_up(door, replicas, serve
             door.ok("GET", "/ready")
             door.ok("POST", "/v1/responses", {"model": "script", "input": "Hi"}, batch_key)
             with Load(replicas, limited) as capped:
-                until(lambda: all(replica.gauge("replicas") == 3 for replica in replicas))
-                until(lambda: {status for status, _ in capped.outcomes[-30:]} == {429})
+                until(lambda: capped.tokens() >= 810)
+                capped.wait_for(30, 429)
             during = len(load.outcomes) - before
     began = time.monotonic()
     assert set(load.statuses()) == {200} and during > 0
@@ -351,11 +369,14 @@ def test_inference_outlasts_an_outage_and_usage_catches_up(door, replicas, serve
     stored = "SELECT SUM(generations), SUM(prompt_tokens + output_tokens) FROM daily_usage"
     until(lambda: query(database, f"{stored} WHERE tenant = '{name}'") == "{}|{}".format(*expected))
     seconds = time.monotonic() - began
-    until(lambda: not any(each.gauge("usage_behind") or each.gauge("database_down") for each in replicas))
+    until(
+        lambda: (
+            not any(each.gauge("usage_behind") or each.gauge("database_down") for each in replicas)
+        )
+    )
     for replica in replicas:
         assert total(replica, name) == expected
-        standing = lambda replica=replica: replica.ok("GET", "/tenant", key=key)  # noqa: E731
-        until(lambda standing=standing: standing()["tokens_this_month"] >= expected[1])
+    until(lambda: min(month(replica, key) for replica in replicas) >= expected[1])
     check_batch(client, batch, 16)
     print(
         f"\ndatabase {name}: {during} requests served meanwhile, none failed; a budget of 900 gave "
@@ -364,17 +385,27 @@ def test_inference_outlasts_an_outage_and_usage_catches_up(door, replicas, serve
     )
 
 
-def test_a_replica_that_starts_in_an_outage_waits_with_its_port_shut(tmp_path, server, model):
+def test_a_replica_that_restarts_in_an_outage_waits_and_keeps_its_usage(tmp_path, server, model):
     late = Replica(tmp_path, server.new_database(), model)
-    try:
+    with running(late):
+        key = late.tenant("late")
         with stopped(server):
+            text(late, key)
+            until(lambda: late.gauge("usage_behind"))
+            text(late, key)
+            late.stop()
+            left = (late.data / "unstored-usage.json").read_bytes()
             late.start()
             until(lambda: "waiting for the database" in late.log.read_text())
             assert not is_listening(late.port)
         late.wait()
-        assert text(late, late.tenant("late")) == "Hello there."
-    finally:
-        late.kill()
+        assert total(late, "late") == (2, 12)
+        # As if it had died before it removed the file.
+        late.stop()
+        (late.data / "unstored-usage.json").write_bytes(left)
+        late.start()
+        late.wait()
+        assert total(late, "late") == (2, 12)
 
 
 def test_the_password_is_shown_nowhere(door, replicas, database, tmp_path):

@@ -9,7 +9,11 @@ import pytest
 from replicas import REPOSITORY, Load, Replica, postgres, running, sconce
 
 FIRST_RELEASE = REPOSITORY / "tests/fixtures/store-0.1.0.db"
-ITS_KEY, ITS_REVOKED_KEY, ITS_RESPONSE = "sk-sconce-925ac3876153135cb5f3042186da1375f18c9555ab44da3c", "sk-sconce-d14c2eec12dcdb0a17374ffdad3907a8396674fbb93d6fb3", "resp_01a2ae6985bf263f67b97ca74a71d497d8bbb4af02e3"
+ITS_KEY, ITS_REVOKED_KEY, ITS_RESPONSE = (
+    "sk-sconce-925ac3876153135cb5f3042186da1375f18c9555ab44da3c",
+    "sk-sconce-d14c2eec12dcdb0a17374ffdad3907a8396674fbb93d6fb3",
+    "resp_01a2ae6985bf263f67b97ca74a71d497d8bbb4af02e3",
+)
 
 
 @pytest.fixture(scope="module")
@@ -57,8 +61,10 @@ def check_first_release(replica):
     assert (own["state"], own["number"], own["manifest"]["kind"]) == ("disabled", 1, "template")
     response = replica.ok("GET", f"/v1/responses/{ITS_RESPONSE}", key=ITS_KEY)
     assert response["output"][0]["content"][0]["text"] == "é"
-    result = replica.ok("POST", "/queue/prompt-result", {"id": "d4941585e05ecff212408c8b793dd705"}, ITS_KEY)
-    assert "é" in result.values()
+    result = replica.ok(
+        "POST", "/queue/prompt-result", {"id": "d4941585e05ecff212408c8b793dd705"}, ITS_KEY
+    )
+    assert result["output"][0]["generated_text"][1]["content"] == "é"
     assert "damaged" not in replica.log.read_text()
 
 
@@ -123,11 +129,14 @@ def test_what_is_no_store_is_refused(new, server, tmp_path):
     fails(store(alone, "restore", file), "damaged")
 
 
+def tenant(replica, *words):
+    command = ["tenant", *words, "acme", "--data-dir", replica.data]
+    return succeeds(sconce(*command, env=replica.environment))
+
+
 def test_a_name_that_the_server_lacks_gets_a_warning(new):
     alone = new()
     with running(alone):
-        words = ["acme", "--data-dir", alone.data]
-        run = lambda *more: succeeds(sconce("tenant", *more, *words, env=alone.environment))  # noqa: E731
-        assert "the nearest is `script`" in run("add", "--models=scirpt")
-        assert "the nearest is `jinja`" in run("set", "--models=all", "--plugins=openai,ginja")
-        assert "nearest" not in run("set", "--models=script", "--plugins=jinja")
+        assert "the nearest is `script`" in tenant(alone, "add", "--models=scirpt")
+        assert "the nearest is `jinja`" in tenant(alone, "set", "--plugins=openai,ginja")
+        assert "nearest" not in tenant(alone, "set", "--models=script", "--plugins=jinja")

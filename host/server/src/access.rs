@@ -18,7 +18,7 @@ use crate::fleet::{DATABASE_VARIABLE, Fleet};
 use crate::http::{Bodies, CorsOrigins, HostCheck, HttpLimits, Proxies, Sender};
 use crate::metrics::Metrics;
 use crate::model_args::bytes;
-use crate::tenants::{Identity, Tenants};
+use crate::tenants::{Identity, Tenants, store_leftovers};
 
 const DEFAULT_BODY_MEMORY: usize = 512 << 20;
 
@@ -89,6 +89,7 @@ pub struct Access {
     /// `Auto` only on loopback.
     auth: Auth,
     admin_digest: KeyDigest,
+    leftovers: Option<PathBuf>,
     _folder_lock: File,
 }
 
@@ -101,6 +102,9 @@ impl Access {
         sandbox: &Arc<Sandbox>,
         limits: &HttpLimits,
     ) -> Result<Self> {
+        if let Some(path) = &data.leftovers {
+            store_leftovers(path, &data.store).await?;
+        }
         let fleet = Fleet::of(&data.store).await?.map(Arc::new);
         let peers = fleet.as_ref().map(|fleet| fleet.peers.clone());
         let tenants = Tenants::load(data.store.clone(), sandbox.clone(), peers).await;
@@ -120,6 +124,7 @@ impl Access {
             admin_digest: digest(data.admin_token.as_bytes()),
             store: data.store,
             fleet,
+            leftovers: data.leftovers,
             _folder_lock: data.lock,
         };
         if access.needs_key() {
@@ -205,7 +210,7 @@ impl Access {
 
     /// Writes what is still in memory. Call it once, when no more requests are served.
     pub async fn close(&self) {
-        self.tenants.ledger().close().await;
+        self.tenants.ledger().close(self.leftovers.as_deref()).await;
         self.audit.flush().await;
         self.store.close().await;
     }

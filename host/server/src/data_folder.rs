@@ -27,6 +27,7 @@ const MIN_TOKEN_CHARS: usize = 16;
 
 /// The store of a server that is in no fleet.
 pub const STORE_FILE: &str = "store.db";
+const USAGE_FILE: &str = "unstored-usage.json";
 const TOKEN_FILE: &str = "admin-token";
 
 /// Has the server's address, and is locked for as long as the server runs.
@@ -42,6 +43,8 @@ pub struct DataFolder {
     pub store: Store,
     /// What the admin API asks for.
     pub admin_token: String,
+    /// Where a replica leaves the usage that an outage has kept from the store.
+    pub leftovers: Option<PathBuf>,
     /// Dropping it frees the folder.
     pub lock: File,
 }
@@ -86,6 +89,7 @@ impl DataFolder {
             );
         }
         Ok(Self {
+            leftovers: store.is_shared().then(|| folder.join(USAGE_FILE)),
             store,
             admin_token,
             lock,

@@ -1,13 +1,14 @@
 //! A store on a PostgreSQL server, which replicas share.
 
-use std::fmt;
+use std::net::ToSocketAddrs;
 use std::str::FromStr;
 use std::sync::Arc;
 use std::time::Duration;
+use std::{fmt, io, thread};
 
 use sqlx::any::{AnyConnectOptions, AnyPoolOptions};
 use sqlx::{AnyConnection, ConnectOptions, Connection};
-use tokio::sync::{Mutex, watch};
+use tokio::sync::{Mutex, oneshot, watch};
 use tokio::time::timeout;
 
 use crate::{Error, Result, Store};
@@ -95,8 +96,26 @@ impl Database {
     /// A connection outside the pool, which would try again and then hide the cause.
     pub(crate) async fn connect(&self) -> Result<AnyConnection> {
         sqlx::any::install_default_drivers();
-        let connecting = timeout(ANSWER_TIME, self.0.connect()).await;
+        let connecting = async {
+            self.look_up().await?;
+            self.0.connect().await
+        };
+        let connecting = timeout(ANSWER_TIME, connecting).await;
         Ok(connecting.map_err(|_| silence(ANSWER_TIME))??)
+    }
+
+    /// Tries the name on a thread of its own. The driver would use one of the runtime's few, and
+    /// with DNS down, would keep them all from inference.
+    async fn look_up(&self) -> io::Result<()> {
+        let url = &self.0.database_url;
+        let is_replaced = url.query_pairs().any(|(key, _)| key.starts_with("host"));
+        let is_name = |host: &&str| !is_replaced && !host.is_empty() && !host.starts_with('%');
+        let Some(host) = url.domain().filter(is_name).map(str::to_owned) else {
+            return Ok(());
+        };
+        let (sender, answer) = oneshot::channel();
+        thread::Builder::new().spawn(move || drop(sender.send((host, 0).to_socket_addrs())))?;
+        answer.await.map_err(io::Error::other)?.map(drop)
     }
 }
 

@@ -88,16 +88,20 @@ impl Fleet {
 
     /// Beats keep the month's totals close, and the store makes up for those that were missed.
     pub(super) async fn keep_counting_months(self: Arc<Self>, app: Arc<App>) {
+        let mut recounts: usize = 0;
         loop {
-            let was_apart = timeout(MONTH_PAUSE, self.was_apart.notified())
-                .await
-                .is_ok();
+            let pause = if recounts > 0 {
+                RECOUNT_PAUSE
+            } else {
+                MONTH_PAUSE
+            };
+            recounts = match timeout(pause, self.was_apart.notified()).await {
+                Ok(()) => RECOUNTS,
+                Err(_) => recounts.saturating_sub(1),
+            };
+            // If either fails, the next round does its work.
+            let _ = app.access.tenants.count_month(recounts == 0).await;
             app.access.audit.flush().await;
-            for _ in 0..if was_apart { RECOUNTS } else { 1 } {
-                // The next count does this one's work.
-                let _ = app.access.tenants.count_month().await;
-                sleep(RECOUNT_PAUSE).await;
-            }
         }
     }
 }

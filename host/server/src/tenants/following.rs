@@ -38,12 +38,17 @@ impl Tenants {
         Ok(())
     }
 
-    /// Raises each tenant's use of this month to what the store has.
-    pub async fn count_month(&self) -> Result<()> {
+    /// Raises each tenant's use of this month to what the store has. If that `is_whole`, no replica
+    /// is holding any back from an outage.
+    pub async fn count_month(&self, is_whole: bool) -> Result<()> {
         let day = today();
         for (id, tokens) in self.store.month_tokens(day).await? {
             if let Some(tenant) = self.with_id(&id) {
-                tenant.quota.lock().raise_month(tokens.unsigned_abs(), day);
+                let mut quota = tenant.quota.lock();
+                quota.raise_month(tokens.unsigned_abs(), day);
+                if is_whole {
+                    quota.stop_presuming();
+                }
             }
         }
         Ok(())

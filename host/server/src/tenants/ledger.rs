@@ -1,6 +1,7 @@
 //! Usage on its way to the store.
 
 use std::collections::BTreeMap;
+use std::path::Path;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::time::Duration;
@@ -11,6 +12,8 @@ use jiff::tz::Offset;
 use parking_lot::Mutex;
 use sconce_store::{Counts, Store, UsageBatch, UsageFilter, UsageKey, random_hex};
 use tokio::sync::{Notify, RwLock};
+
+use super::leftovers;
 
 /// How long usage gathers before it is written, and so the most that a crash loses.
 const FLUSH_DELAY: Duration = Duration::from_secs(2);
@@ -114,14 +117,25 @@ impl Ledger {
         Ok(())
     }
 
-    /// Writes for the last time. What the store will not take is left in the log.
-    pub async fn close(&self) {
+    /// Writes for the last time. What the store will not take is left in the file `leftovers`, or
+    /// else in the log.
+    pub async fn close(&self, leftovers: Option<&Path>) {
         self.flush().await;
-        let mut left = self.moving.read().await.rows.clone();
-        for (key, &counts) in self.unwritten.lock().iter() {
-            *left.entry(key.clone()).or_default() += counts;
+        let sent = self.moving.read().await.clone();
+        let unsent = UsageBatch {
+            writer: sent.writer.clone(),
+            number: sent.number + 1,
+            rows: self.unwritten.lock().clone(),
+        };
+        let mut left = vec![sent, unsent];
+        left.retain(|batch| !batch.rows.is_empty());
+        if let Some(path) = leftovers.filter(|_| !left.is_empty()) {
+            match leftovers::write(path, &left) {
+                Ok(()) => return tracing::warn!(?path, "usage is kept for the next start"),
+                Err(cause) => tracing::error!(?path, %cause, "cannot keep usage"),
+            }
         }
-        for (row, counts) in left {
+        for (row, counts) in left.iter().flat_map(|batch| &batch.rows) {
             tracing::error!(
                 day = %row.day,
                 tenant = row.tenant,

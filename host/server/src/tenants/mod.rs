@@ -7,6 +7,7 @@ mod bucket;
 mod following;
 mod keys;
 mod ledger;
+mod leftovers;
 mod peers;
 mod quota;
 mod settings;
@@ -25,6 +26,7 @@ use serde_json::{Map, Value, json};
 pub use bucket::Bucket;
 pub use keys::{Identity, Key};
 pub use ledger::{Ledger, today};
+pub use leftovers::store_leftovers;
 pub use peers::{Peers, Report};
 pub use settings::TenantSettings;
 pub use tenant::{Place, Tenant};
@@ -86,7 +88,7 @@ impl Tenants {
         for record in tenants.store.keys().await? {
             tenants.take_key(record);
         }
-        tenants.count_month().await?;
+        tenants.count_month(true).await?;
         Ok(tenants)
     }
 

@@ -123,7 +123,7 @@ impl Peers {
                 let earlier = earlier.map_or_else(Used::default, |earlier| earlier.used);
                 match was_in_touch {
                     true => quota.count_other(&settings, standing.used.since(earlier), today),
-                    false => quota.adopt(&settings, standing.levels),
+                    false => quota.adopt(&settings, standing, today),
                 }
                 let pending = pending.entry(id).or_default();
                 *pending += standing.pending_tokens;

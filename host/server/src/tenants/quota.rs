@@ -105,10 +105,12 @@ impl Quota {
         self.check_budget(settings, 0, today)
     }
 
-    /// Takes the month's total in the store, unless more is known here.
+    /// Takes the month's total from the store or another replica, unless more is known here.
     pub fn raise_month(&mut self, tokens: u64, day: Date) {
         if self.month <= day.first_of_month() {
-            self.add_to_month(tokens.saturating_sub(self.month_tokens(day)), day);
+            let news = tokens.saturating_sub(self.month_tokens(day));
+            self.add_to_month(news, day);
+            self.sharing.presumed_tokens = self.sharing.presumed_tokens.saturating_sub(news);
         }
     }
 

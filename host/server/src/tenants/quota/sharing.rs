@@ -33,6 +33,8 @@ pub struct Standing {
     pub pending_tokens: u64,
     /// How full its buckets are, for a replica that has missed too much to add things up.
     pub levels: Used,
+    /// The same for the budget, in the month of that number.
+    pub month: (i8, u64),
 }
 
 #[derive(Default)]
@@ -105,6 +107,7 @@ impl Quota {
             used: self.sharing.used,
             pending_tokens,
             levels,
+            month: (self.month.month(), self.month_tokens),
         })
     }
 
@@ -117,6 +120,10 @@ impl Quota {
     pub fn told(&mut self, standing: &Standing) {
         self.sharing.told = standing.used;
         self.sharing.told.tokens += standing.pending_tokens;
+    }
+
+    /// All that the others used in an outage has been counted by now.
+    pub fn stop_presuming(&mut self) {
         self.sharing.presumed_tokens = 0;
     }
 
@@ -126,9 +133,12 @@ impl Quota {
         self.add_to_month(used.tokens, today);
     }
 
-    /// Takes another replica's word for how full the buckets are.
-    pub fn adopt(&mut self, settings: &TenantSettings, levels: Used) {
-        let now = Instant::now();
+    /// Takes another replica's word for how much is used up.
+    pub fn adopt(&mut self, settings: &TenantSettings, standing: &Standing, today: Date) {
+        let (now, levels, (month, tokens)) = (Instant::now(), standing.levels, standing.month);
+        if month == today.month() {
+            self.raise_month(tokens, today);
+        }
         (self.requests).raise_to(levels.requests, settings.requests_per_minute, now);
         (self.tokens).raise_to(levels.tokens, settings.tokens_per_minute, now);
     }
@@ -156,6 +166,31 @@ mod tests {
     use rand::{Rng, SeedableRng};
 
     use super::*;
+
+    #[test]
+    fn what_was_presumed_in_an_outage_stands_until_the_truth_is_known() {
+        let settings = TenantSettings {
+            monthly_tokens: Some(90),
+            ..TenantSettings::default()
+        };
+        let (mut quota, day) = (Quota::default(), date(2026, 1, 1));
+        let used = Used {
+            requests: 0,
+            tokens: 20,
+        };
+        quota.spend(&settings, 20, day).unwrap();
+        quota.presume(&settings, used, 2);
+        let left = |quota: &mut Quota| {
+            let fits = |&pending: &u64| quota.check_tokens(&settings, pending, None, day).is_ok();
+            (0..).take_while(fits).count()
+        };
+        quota.told(&Standing::default());
+        assert_eq!(left(&mut quota), 30);
+        quota.raise_month(45, day);
+        assert_eq!(left(&mut quota), 30);
+        quota.stop_presuming();
+        assert_eq!(left(&mut quota), 45);
+    }
 
     /// Bursts and beats come in any order, as on machines that stall.
     #[test]
