@@ -12,7 +12,7 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import Any, Self
 
 from programs import program
 
@@ -42,7 +42,9 @@ def is_listening(port: int) -> bool:
 
 def sconce(*words: object, **options: Any) -> subprocess.CompletedProcess:
     command = [os.environ["SCONCE_BIN"], *map(str, words)]
-    return subprocess.run(command, capture_output=True, text=True, timeout=120, **options)
+    return subprocess.run(
+        command, capture_output=True, text=True, timeout=120, check=False, **options
+    )
 
 
 @dataclass
@@ -197,7 +199,7 @@ class Load:
         self.ending = threading.Event()
         self.threads = [threading.Thread(target=self.run, args=[door]) for door in doors]
 
-    def __enter__(self) -> "Load":
+    def __enter__(self) -> Self:
         for thread in self.threads:
             thread.start()
         return self
@@ -220,7 +222,7 @@ class Load:
                     answer = json.loads(last.removeprefix("data: "))
                 tokens = answer["usage"]["total_tokens"] if status == 200 else 0
                 self.outcomes.append((status, tokens))
-            except Exception as error:
+            except Exception as error:  # noqa: BLE001
                 self.outcomes.append((repr(error), 0))
 
     def statuses(self) -> Counter:

@@ -28,7 +28,12 @@ from servers import serving
 SCRIPT = {
     "chat_template": "{{ messages[0].content }}",
     "step_ms": 5,
-    "replies": [{"when": "slow", "tokens": ["la"] * 200}, {"tokens": ["Hello", " there", "."]}],
+    "context_length": 100_000,
+    "replies": [
+        {"when": "endless", "tokens": ["la"], "repeat": True},
+        {"when": "slow", "tokens": ["la"] * 200},
+        {"tokens": ["Hello", " there", "."]},
+    ],
 }
 
 
@@ -254,9 +259,9 @@ def test_a_rolling_restart_fails_no_request(door, replicas):
     until(lambda: total(door, "rolling") == (len(load.outcomes), load.tokens()))
 
 
-def start_batch(door, key, size):
+def start_batch(door, key, size, say="slow"):
     client = openai.OpenAI(base_url=f"http://127.0.0.1:{door.port}/v1", api_key=key, max_retries=0)
-    body = {"model": "script", "messages": [{"role": "user", "content": "slow"}]}
+    body = {"model": "script", "messages": [{"role": "user", "content": say}]}
     lines = [
         {"custom_id": str(n), "method": "POST", "url": CHAT, "body": body} for n in range(size)
     ]
@@ -311,6 +316,13 @@ def test_a_batch_is_cancelled_through_another_replica(door, replicas, database):
     until(lambda: client.batches.retrieve(batch).status == "cancelled")
     assert jobs(database, "cancelled", "state = 'cancelled'") > 0
     assert jobs(database, "cancelled", "ended_at_millis IS NULL") == 0
+
+
+def test_jobs_that_are_removed_stop_on_every_replica(door, replicas):
+    start_batch(door, door.tenant("removed"), 12, "endless")
+    until(lambda: all(replica.gauge("sequences_running") > 0 for replica in replicas))
+    door.ok("DELETE", "/admin/tenants/removed")
+    until(lambda: not any(replica.gauge("sequences_running") for replica in replicas), 30)
 
 
 @contextmanager

@@ -13,8 +13,8 @@ use tokio::time::timeout;
 
 use crate::{Error, Result, Store};
 
-/// Beats have one more.
-const CONNECTIONS: u32 = 6;
+/// For reads, and as many for writes, which may all be waiting for a lock. Beats have one more.
+const CONNECTIONS: u32 = 3;
 
 /// How long the database may take to answer at all.
 pub(crate) const ANSWER_TIME: Duration = Duration::from_secs(5);
@@ -170,16 +170,15 @@ impl Store {
                     let answer = timeout(ANSWER_TIME, connection.ping()).await;
                     Ok(matches!(answer, Ok(Ok(()))))
                 })
-            })
-            .connect_lazy_with(database.0.clone());
+            });
         let link = Link {
             database: database.clone(),
             beats: Mutex::default(),
             outage: watch::Sender::new(None),
         };
         Ok(Self {
-            reads: pool.clone(),
-            writes: pool,
+            reads: pool.clone().connect_lazy_with(database.0.clone()),
+            writes: pool.connect_lazy_with(database.0.clone()),
             link: Some(Arc::new(link)),
             is_exclusive: false,
         })

@@ -40,11 +40,13 @@ impl Store {
 
     /// Waits for running statements, and leaves a SQLite database as one file.
     pub async fn close(&self) {
-        if self.is_shared() {
-            let _ = tokio::time::timeout(CLOSE_TIME, self.writes.close()).await;
-        } else {
+        let closing = async {
             self.reads.close().await;
             self.writes.close().await;
+        };
+        match self.link {
+            Some(_) => drop(tokio::time::timeout(CLOSE_TIME, closing).await),
+            None => closing.await,
         }
     }
 

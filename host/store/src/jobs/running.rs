@@ -137,7 +137,13 @@ impl Store {
     /// Extends a lease. False if the job has been removed, or taken from its claimer.
     pub async fn renew_job(&self, space: &ValueSpace, job: &Claimed) -> Result<bool> {
         self.in_time(async move {
-            let mut db = self.writes.acquire().await?;
+            // It takes no queue's lock, so it need not wait behind the writers that do.
+            let pool = if self.is_shared() {
+                &self.reads
+            } else {
+                &self.writes
+            };
+            let mut db = pool.acquire().await?;
             let until = self.clock(&mut db).await? + LEASE_MILLIS;
             let query = sqlx::query(concat!(
                 "UPDATE jobs SET leased_until_millis = $5 WHERE ",
