@@ -18,11 +18,15 @@ use super::openapi::operations;
 use super::{ApiError, Caller, Incoming, JsonBody, Note, PathParams, QueryParams, Routes};
 use crate::http::App;
 use crate::live::{Edit, FileProblem, PluginDetail, PluginInfo, Upload};
+use crate::registry::Signatures;
 use crate::tenants::Tenant;
 
 /// How much of a change's keys the audit log keeps. A tenant chooses them, and the log is on disk.
 const MAX_AUDITED_KEYS: usize = 20;
 const MAX_AUDITED_KEY_CHARS: usize = 100;
+
+/// Room for the longest reference.
+const MAX_ORIGIN_BYTES: usize = 1024;
 
 /// The routes of this module.
 pub fn routes() -> Routes {
@@ -65,6 +69,10 @@ struct UploadQuery {
     grants: Option<String>,
     /// For the operator's plugins: a JSON list of mounts to make in the same step.
     mounts: Option<String>,
+    /// A JSON list of the file's signatures, such as Sigstore bundles.
+    signatures: Option<String>,
+    /// Where the file came from, such as a pinned reference. It is only shown.
+    origin: Option<String>,
 }
 
 #[derive(Serialize, ToSchema)]
@@ -179,10 +187,19 @@ async fn add_plugin(
     if owner.is_some() && query.canary.is_some() {
         return Err(ApiError::invalid("a tenant's own plugin has no canary"));
     }
+    let signatures: Option<Vec<Value>> = parameter("signatures", query.signatures.as_deref())?;
+    let signatures = Signatures::from_json(&signatures.unwrap_or_default())
+        .map_err(|fault| ApiError::invalid(format!("`signatures` cannot be used: {fault}")))?;
+    if query.origin.as_ref().map_or(0, String::len) > MAX_ORIGIN_BYTES {
+        let message = format!("`origin` may have {MAX_ORIGIN_BYTES} bytes");
+        return Err(ApiError::invalid(message));
+    }
     let _turn = admit(&app, &caller)?;
     let bytes = body.read(app.sandbox.limits().module_bytes).await?;
     let upload = Upload {
         bytes: bytes.into(),
+        signatures,
+        origin: query.origin,
         canary: query.canary,
         edit: &edit,
     };

@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 use std::path::PathBuf;
 
-use anyhow::{Result, bail};
+use anyhow::{Context, Result, bail};
 use bytesize::ByteSize;
 use sconce_sandbox::{Binding, Capability, Grant, Manifest};
 use serde_json::Value;
@@ -12,6 +12,7 @@ use super::plugins::Record;
 use super::{Location, ModelSpec, MountSpec, Target};
 use crate::config::{Placed, Tables};
 use crate::model_args::{bytes, positive};
+use crate::registry::TrustedKeys;
 
 /// The flags for what can also be changed live.
 #[derive(clap::Args)]
@@ -31,6 +32,10 @@ pub struct LiveArgs {
     /// A folder of .wasm plugins to watch. Each is added, or replaces the one of its name
     #[arg(long, value_name = "DIR", help_heading = "Plugins")]
     plugins: Option<PathBuf>,
+
+    /// A file of public keys. With any, only plugins that one of them has signed are admitted
+    #[arg(long, value_name = "FILE", help_heading = "Plugins")]
+    trusted_key: Vec<PathBuf>,
 
     /// Leave a plugin out
     #[arg(long, value_name = "NAME", help_heading = "Plugins")]
@@ -123,6 +128,7 @@ impl DeclaredPlugin {
 /// The flags laid over the config file's tables.
 pub struct Declared {
     pub(super) folder: Option<PathBuf>,
+    pub(super) trusted_keys: TrustedKeys,
     pub(super) plugins: BTreeMap<String, DeclaredPlugin>,
     pub(super) bindings: BTreeMap<Target, Placed<Binding>>,
     /// A model from the command line has no place.
@@ -212,6 +218,7 @@ impl Declared {
 
         Ok(Self {
             folder: args.plugins,
+            trusted_keys: TrustedKeys::read(&args.trusted_key).context(place_of("trusted_key"))?,
             plugins,
             bindings,
             models,

@@ -33,6 +33,7 @@ pub use view::View;
 
 use crate::access::Access;
 use crate::http::Ports;
+use crate::registry::TrustedKeys;
 use crate::tenants::Tenant;
 use state::State;
 use stored::Stored;
@@ -45,6 +46,8 @@ pub struct Live {
     sandbox: Arc<Sandbox>,
     access: Arc<Access>,
     built_ins: plugins::BuiltIns,
+    /// With none, a plugin needs no signature.
+    trusted_keys: TrustedKeys,
     loader: models::Loader,
     ports: Ports,
     pace: pace::Pace,

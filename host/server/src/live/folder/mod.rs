@@ -127,13 +127,16 @@ impl Live {
         };
         let entry = self.entry(&subject.id).unwrap_or_default();
         let last = entry.record.file.as_ref();
-        if last == Some(&file) {
+        let mut signed = entry.record.clone();
+        signed.add_signatures(version);
+        if last == Some(&file) && signed == entry.record {
             return Ok(());
         }
         // A file that was only renamed must not undo a rollback or an upload.
         let is_new = last.is_none_or(|last| last.digest != file.digest);
         let take = |record: &mut Record| {
             record.file = Some(file.clone());
+            record.add_signatures(version);
             match is_new {
                 true => record.add(version.clone(), None, subject.history()),
                 false => Ok(()),

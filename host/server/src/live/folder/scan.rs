@@ -9,6 +9,7 @@ use sconce_sandbox::{Limits, PluginFile};
 
 use super::FileProblem;
 use crate::live::plugins::{Candidate, Record, Source};
+use crate::registry::{SIGNATURE_SUFFIX, Signatures};
 
 /// The folder's `.wasm` files.
 #[derive(Default)]
@@ -70,7 +71,10 @@ fn read_file(path: &Path, limits: &Limits) -> Result<Candidate, String> {
         return Err(format!("{} is not a file", path.display()));
     }
     let file = PluginFile::read(path, limits).map_err(|error| error.to_string())?;
-    Ok(Candidate::new(file, Source::Folder))
+    let signatures = Signatures::beside(path).map_err(|error| format!("{error:#}"))?;
+    let mut candidate = Candidate::new(file, Source::Folder);
+    candidate.version.signatures = signatures;
+    Ok(candidate)
 }
 
 pub fn plugin_paths(folder: &Path) -> io::Result<Vec<PathBuf>> {
@@ -83,8 +87,14 @@ pub fn plugin_paths(folder: &Path) -> io::Result<Vec<PathBuf>> {
     Ok(paths)
 }
 
+/// Whether a scan reads the file of this name: a plugin, or its signatures.
+pub fn is_read(file_name: &OsStr) -> bool {
+    let name = file_name.to_string_lossy();
+    is_plugin(OsStr::new(name.strip_suffix(SIGNATURE_SUFFIX).unwrap_or(&name)))
+}
+
 /// Hidden files are what editors, rsync and macOS leave beside the real ones.
-pub fn is_plugin(file_name: &OsStr) -> bool {
+fn is_plugin(file_name: &OsStr) -> bool {
     let name = file_name.to_string_lossy().to_lowercase();
     name.ends_with(".wasm") && !name.starts_with('.')
 }

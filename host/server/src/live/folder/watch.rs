@@ -10,7 +10,8 @@ use std::sync::Arc;
 use notify::{Config, Event, EventKindMask, RecommendedWatcher, RecursiveMode, Watcher};
 use tokio::sync::Notify;
 
-use super::scan::{is_plugin, plugin_paths};
+use super::scan::{is_read, plugin_paths};
+use crate::registry::signature_path;
 
 /// As many as Linux follows in one path.
 const MAX_LINKS: usize = 40;
@@ -60,8 +61,10 @@ impl Interest {
         let folder = std::path::absolute(folder).unwrap_or_else(|_| folder.to_owned());
         interest.folder = interest.follow(PathBuf::new(), &folder, &mut 0);
         for path in plugin_paths(&folder).unwrap_or_default() {
-            let file = interest.follow(PathBuf::new(), &path, &mut 0);
-            interest.entries.extend(file);
+            for path in [signature_path(&path), path] {
+                let file = interest.follow(PathBuf::new(), &path, &mut 0);
+                interest.entries.extend(file);
+            }
         }
         interest
     }
@@ -91,6 +94,6 @@ impl Interest {
         // A watched folder's own move or removal is reported under its path.
         let mut entries = self.entries.iter().map(PathBuf::as_path).chain(folder);
         entries.any(|entry| entry == path || entry.parent() == Some(path))
-            || (path.parent() == folder && path.file_name().is_some_and(is_plugin))
+            || (path.parent() == folder && path.file_name().is_some_and(is_read))
     }
 }

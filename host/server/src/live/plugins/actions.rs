@@ -13,6 +13,7 @@ use super::{
 };
 use crate::admin::ApiError;
 use crate::live::{Live, Result};
+use crate::registry::Signatures;
 use crate::spelling::nearest;
 use crate::tenants::Tenant;
 
@@ -46,6 +47,10 @@ pub struct Edit {
 pub struct Upload<'a> {
     /// The `.wasm` file.
     pub bytes: Vec<u8>,
+    /// Of that file.
+    pub signatures: Signatures,
+    /// Where it came from, for people to read.
+    pub origin: Option<String>,
     /// The percent of requests to try it on. With none, it takes them all.
     pub canary: Option<u8>,
     /// Made together with it, or not at all.
@@ -134,6 +139,8 @@ impl Live {
     ) -> Result<PluginInfo> {
         let Upload {
             bytes,
+            signatures,
+            origin,
             canary,
             edit,
         } = new;
@@ -143,6 +150,8 @@ impl Live {
             file.map(|file| Candidate::new(file, Source::Upload))
         });
         let mut candidate = reading.await.map_err(bad_plugin)?.map_err(bad_plugin)?;
+        candidate.version.signatures = signatures;
+        candidate.version.origin = origin;
         // A tenant's own has its place already.
         candidate.version.needs_mount &= tenant.is_none();
         let subject = Subject::new(tenant, &candidate.name);

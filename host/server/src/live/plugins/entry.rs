@@ -125,6 +125,7 @@ impl Live {
         before: &Entry,
         fresh: Option<&Candidate>,
     ) -> Result<Entry> {
+        fresh.map_or(Ok(()), |fresh| self.check_signed(fresh))?;
         let mut entry = Entry {
             record: record.clone(),
             ..Entry::default()
@@ -240,7 +241,7 @@ impl Live {
             None => {
                 let file = match fresh.filter(|fresh| fresh.version.digest == version.digest) {
                     Some(fresh) => fresh.file().clone(),
-                    None => self.file(subject, version).await?,
+                    None => self.trusted_file(subject, version).await?,
                 };
                 let payer = tenant.map(|tenant| tenant.account());
                 let compiled = Compiled::new(&self.sandbox, file, payer).await;

@@ -4,9 +4,9 @@ use std::borrow::Cow;
 use std::collections::BTreeMap;
 
 use sconce_sandbox::{Limits, LoadError, PluginFile};
-use sha2::{Digest, Sha256};
 
 use super::record::{Source, Version};
+use crate::registry::{Signatures, sha256};
 
 /// Each built-in plugin's package and file.
 const BUILT_INS: &[(&str, &[u8])] = include!(concat!(env!("OUT_DIR"), "/built_ins.rs"));
@@ -25,14 +25,15 @@ pub struct Candidate {
 impl Candidate {
     pub fn new(file: PluginFile, source: Source) -> Self {
         let manifest = &file.manifest;
-        let digest = Sha256::digest(file.bytes());
         let version = Version {
             number: 0,
             label: manifest.version.clone(),
             kind: manifest.kind,
             needs_mount: manifest.mount.required == Some(true),
             source,
-            digest: digest.iter().map(|byte| format!("{byte:02x}")).collect(),
+            digest: sha256(file.bytes()),
+            signatures: Signatures::default(),
+            origin: None,
             added_at: (source != Source::BuiltIn).then(sconce_store::now),
         };
         let name = manifest.name.clone();

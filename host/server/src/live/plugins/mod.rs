@@ -6,6 +6,7 @@ mod files;
 mod mounts;
 mod record;
 mod report;
+mod trust;
 
 use std::sync::Arc;
 

@@ -9,6 +9,7 @@ use super::MountSpec;
 use crate::admin::ApiError;
 use crate::live::Result;
 use crate::live::layered::{Layered, LayeredMap};
+use crate::registry::Signatures;
 
 /// The number of whichever version the running binary has built in.
 const BUILT_IN: u32 = 0;
@@ -39,6 +40,12 @@ pub struct Version {
     pub source: Source,
     /// The file's SHA-256.
     pub digest: String,
+    /// Kept whether or not this server asks for one, so that it can begin to.
+    #[serde(default)]
+    pub signatures: Signatures,
+    /// Where its uploader says that it came from.
+    #[serde(default)]
+    pub origin: Option<String>,
     /// In seconds since the Unix epoch. A built-in version has none.
     pub added_at: Option<i64>,
 }
@@ -147,6 +154,7 @@ impl Record {
     /// Adds a version and serves it, or tries it on `percent` of requests. Older ones are
     /// forgotten beyond `kept`. The file that already serves is not added again.
     pub fn add(&mut self, mut version: Version, percent: Option<u8>, kept: usize) -> Result<()> {
+        self.add_signatures(&version);
         if let Some(current) = self.current() {
             if current.kind != version.kind {
                 return Err(ApiError::conflict(format!(
@@ -169,6 +177,15 @@ impl Record {
         }
         self.prune(kept);
         Ok(())
+    }
+
+    /// Gives a file's signatures to the kept versions that are the same file.
+    pub fn add_signatures(&mut self, file: &Version) {
+        for kept in &mut self.versions {
+            if kept.digest == file.digest && kept.source != Source::BuiltIn {
+                kept.signatures.add(&file.signatures);
+            }
+        }
     }
 
     /// Serves a kept version, or else undoes the last step: a canary, or the last upgrade.
@@ -306,6 +323,8 @@ mod tests {
             kind: Kind::Sampler,
             source,
             digest: label.to_owned(),
+            signatures: Signatures::default(),
+            origin: None,
             added_at: None,
         }
     }

@@ -107,6 +107,12 @@ pub struct VersionInfo {
     version: String,
     source: Source,
     digest: String,
+    /// The pinned reference that it was added from, as its uploader gave it.
+    origin: Option<String>,
+    /// How many signatures are kept with it.
+    signatures: usize,
+    /// The fingerprint of the trusted key that has signed it. Only the operator gets it.
+    signed_by: Option<String>,
     added_at: Option<String>,
     /// Whether its code is in memory, ready to serve.
     compiled: bool,
@@ -175,7 +181,7 @@ impl Live {
     }
 
     /// All that is known of one plugin. The manifest of one that does not serve costs a read of its
-    /// whole file, and is left out unless `reads_file`.
+    /// whole file, and is left out unless `reads_file`. So is the work of naming the signers.
     pub async fn inspect(
         &self,
         tenant: Option<&Arc<Tenant>>,
@@ -193,11 +199,16 @@ impl Live {
             }
             (None, _) => None,
         };
+        let keys = &self.trusted_keys;
+        let signer = |version: &Version| keys.signer(&version.digest, &version.signatures).ok();
         let describe = |version: &Version| VersionInfo {
             number: version.number,
             version: version.label.clone(),
             source: version.source,
             digest: version.digest.clone(),
+            origin: version.origin.clone(),
+            signatures: version.signatures.count(),
+            signed_by: reads_file.then(|| signer(version)).flatten(),
             added_at: version.added_at.map(timestamp),
             compiled: entry.holds(version),
         };

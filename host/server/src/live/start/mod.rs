@@ -39,6 +39,7 @@ impl Live {
     ) -> Result<Arc<Self>> {
         let live = Arc::new(Self {
             built_ins: built_ins(sandbox.limits())?,
+            trusted_keys: declared.trusted_keys.clone(),
             loader: Loader::new(model_args, declared.memory)?,
             pace: Pace::new(declared.tenant_plugin_changes),
             max_own_plugins: declared.tenant_plugins,
