@@ -102,23 +102,30 @@ pub fn locate(given: Option<PathBuf>) -> Result<PathBuf> {
     folder.context("this user has no data folder; give one with --data-dir")
 }
 
-/// The URL and the admin token of the server that is using a folder.
-pub fn find_server(folder: &Path) -> Result<(String, String)> {
-    let unreadable = |file: &str| format!("cannot read {}", folder.join(file).display());
-    let url = match File::open(folder.join(URL_FILE)) {
+/// The URL of the server that is using a folder, if one is.
+pub fn find_url(folder: &Path) -> Result<Option<String>> {
+    let path = folder.join(URL_FILE);
+    let url = match File::open(&path) {
         Err(error) if error.kind() == ErrorKind::NotFound => None,
         // Without the lock the address is stale, and whatever listens there must not get the token.
         Ok(file) if file.try_lock_shared().is_ok() => None,
         file => Some(file.and_then(io::read_to_string)),
     };
-    let Some(url) = url else {
+    let url = url.transpose();
+    let url = url.with_context(|| format!("cannot read {}", path.display()))?;
+    Ok(url.map(|url| trimmed(&url)))
+}
+
+/// The URL and the admin token of the server that is using a folder.
+pub fn find_server(folder: &Path) -> Result<(String, String)> {
+    let unreadable = |file: &str| format!("cannot read {}", folder.join(file).display());
+    let Some(url) = find_url(folder)? else {
         bail!(
             "no server is running with the data folder {}; start one with `sconce serve`, name \
              its folder with --data-dir, or set SCONCE_URL and {TOKEN_VARIABLE}",
             folder.display()
         );
     };
-    let url = url.with_context(|| unreadable(URL_FILE))?;
     let token = match variable(TOKEN_VARIABLE) {
         Some(token) => token,
         None => fs::read_to_string(folder.join(TOKEN_FILE)).with_context(|| {
@@ -128,7 +135,7 @@ pub fn find_server(folder: &Path) -> Result<(String, String)> {
             )
         })?,
     };
-    Ok((trimmed(&url), trimmed(&token)))
+    Ok((url, trimmed(&token)))
 }
 
 /// An environment variable that is set to more than white space.

@@ -6,6 +6,7 @@ mod anchor;
 mod audit;
 mod authoring;
 mod bench;
+mod chat;
 mod cli;
 mod config;
 mod data_folder;
@@ -18,6 +19,7 @@ mod logging;
 mod metrics;
 mod model_args;
 mod pull;
+mod registry;
 mod serve;
 mod spelling;
 mod tenants;
@@ -26,7 +28,7 @@ mod values;
 use std::io::Write;
 use std::process::ExitCode;
 
-use clap::{Parser, Subcommand};
+use clap::{CommandFactory, Parser, Subcommand};
 
 use logging::LogFormat;
 
@@ -51,10 +53,12 @@ struct Cli {
 enum Command {
     /// Serve models over HTTP
     Serve(Box<serve::ServeArgs>),
+    /// Talk to a model in the terminal
+    Chat(chat::ChatArgs),
     /// Download models, or update and repair them
     Pull(pull::PullArgs),
     /// Write plugins, and add, change and roll back those of a running server
-    Plugin(cli::plugin::PluginArgs),
+    Plugin(Box<cli::plugin::PluginArgs>),
     /// Choose which plugins serve a model or a tenant
     Binding(Box<cli::binding::BindingArgs>),
     /// Load, name and unload the models of a running server
@@ -71,6 +75,8 @@ enum Command {
     Bench(Box<bench::BenchArgs>),
     /// Show the devices, and check the GPU kernels on them
     Doctor(doctor::DoctorArgs),
+    /// Print a script that completes these commands in a shell
+    Completions(cli::completions::CompletionsArgs),
 }
 
 fn main() -> ExitCode {
@@ -98,8 +104,9 @@ fn run() -> anyhow::Result<()> {
     logging::start(cli.log_format)?;
     match cli.command {
         Command::Serve(args) => serve::run(*args, tables),
+        Command::Chat(args) => chat::run(args),
         Command::Pull(args) => pull::run(&args),
-        Command::Plugin(args) => cli::plugin::run(args),
+        Command::Plugin(args) => cli::plugin::run(*args),
         Command::Binding(args) => cli::binding::run(*args),
         Command::Model(args) => cli::model::run(args),
         Command::Tenant(args) => cli::tenant::run(*args),
@@ -108,5 +115,6 @@ fn run() -> anyhow::Result<()> {
         Command::Audit(args) => cli::audit::run(args),
         Command::Bench(args) => bench::run(*args),
         Command::Doctor(args) => doctor::run(&args),
+        Command::Completions(args) => cli::completions::run(&args, Cli::command()),
     }
 }

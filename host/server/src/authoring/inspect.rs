@@ -87,7 +87,13 @@ fn on_server(plugin: &Value) -> String {
     let fields = table(keys.map(|key| (key, &plugin[key])).into(), plugin);
     let columns = ["number", "version", "source", "added_at", "digest"];
     let versions = Table::of(&plugin["versions"], &columns);
-    format!("{}\n\n{fields}\n{versions}", summary(plugin))
+    let mut text = format!("{}\n\n{fields}\n{versions}", summary(plugin));
+    let mut kept = plugin["versions"].as_array().into_iter().flatten();
+    if kept.any(|version| version["signatures"] != 0 || version["origin"].is_string()) {
+        let columns = ["number", "signatures", "signed_by", "origin"];
+        text += &format!("\n{}", Table::of(&plugin["versions"], &columns));
+    }
+    text
 }
 
 /// These fields, and then those that a plugin has wherever it is.

@@ -18,7 +18,7 @@ use std::io::Write;
 use anyhow::Result;
 use sconce_sandbox::Limits;
 
-pub use server::end_with_owner;
+pub use server::{OwnServer, end_with_owner};
 
 use crate::cli::Connection;
 

@@ -11,11 +11,14 @@ use reqwest::{Method, Url, redirect};
 use serde_json::Value;
 use tokio::runtime::Runtime;
 
-use super::table::printable;
+use super::table::{printable, printable_json};
 use crate::data_folder::{self, FOLDER_VARIABLE, TOKEN_VARIABLE, variable};
 
-const URL_VARIABLE: &str = "SCONCE_URL";
-const KEY_VARIABLE: &str = "SCONCE_API_KEY";
+/// Names a server, for the commands.
+pub const URL_VARIABLE: &str = "SCONCE_URL";
+
+/// Has a tenant's key, for the commands.
+pub const KEY_VARIABLE: &str = "SCONCE_API_KEY";
 
 /// An answer has no time limit, since loading a model may take many minutes.
 const CONNECT_TIME: Duration = Duration::from_secs(10);
@@ -97,14 +100,16 @@ impl Connection {
     }
 }
 
-fn base_url(text: &str) -> Result<Url> {
+/// A server's address, as people write it.
+pub fn base_url(text: &str) -> Result<Url> {
     let scheme = if text.contains("://") { "" } else { "http://" };
     let url = Url::parse(&format!("{scheme}{text}")).ok();
     url.filter(|url| matches!(url.scheme(), "http" | "https"))
         .with_context(|| format!("{URL_VARIABLE} must be a URL, such as http://127.0.0.1:8080"))
 }
 
-fn http_client(url: &Url, is_local: bool) -> reqwest::Result<reqwest::Client> {
+/// `is_local` says that the address came from a data folder.
+pub fn http_client(url: &Url, is_local: bool) -> reqwest::Result<reqwest::Client> {
     let mut builder = reqwest::Client::builder()
         .connect_timeout(CONNECT_TIME)
         .redirect(redirect::Policy::none());
@@ -118,11 +123,20 @@ fn http_client(url: &Url, is_local: bool) -> reqwest::Result<reqwest::Client> {
     builder.build()
 }
 
-fn show<T: Display>(as_json: bool, answer: &Value, text: impl FnOnce(&Value) -> T) -> Result<()> {
-    let text = match as_json {
-        true => format!("{answer:#}"),
+/// Prints a result: as JSON, or as `text` words it.
+pub fn show<T: Display>(
+    as_json: bool,
+    answer: &Value,
+    text: impl FnOnce(&Value) -> T,
+) -> Result<()> {
+    print(&match as_json {
+        true => printable_json(&format!("{answer:#}")),
         false => text(answer).to_string(),
-    };
+    })
+}
+
+/// Writes whole lines to stdout.
+pub fn print(text: &str) -> Result<()> {
     match writeln!(std::io::stdout(), "{}", text.trim_end()) {
         // The reader, such as `head`, has all that it wants.
         Err(error) if error.kind() == ErrorKind::BrokenPipe => Ok(()),

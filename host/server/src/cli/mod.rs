@@ -3,6 +3,7 @@
 pub mod audit;
 pub mod binding;
 mod client;
+pub mod completions;
 pub mod key;
 pub mod model;
 pub mod plugin;
@@ -10,5 +11,5 @@ mod table;
 pub mod tenant;
 pub mod usage;
 
-pub use client::{Client, Connection};
-pub use table::{Table, printable};
+pub use client::{Client, Connection, KEY_VARIABLE, URL_VARIABLE, base_url, http_client, show};
+pub use table::{Table, printable, printable_json};

@@ -1,14 +1,12 @@
 //! `sconce plugin`.
 
-use std::path::PathBuf;
-
 use anyhow::{Context, Result, ensure};
 use serde_json::{Map, Value, json};
 
 use super::table::printable;
 use super::{Client, Connection, Table};
 use crate::live::{Location, MountSpec, setting};
-use crate::{anchor, authoring};
+use crate::{anchor, authoring, registry};
 
 /// The arguments of `sconce plugin`.
 #[derive(clap::Args)]
@@ -29,15 +27,17 @@ enum Command {
     #[command(flatten)]
     Authoring(authoring::Command),
     #[command(flatten)]
+    Distribution(registry::Command),
+    #[command(flatten)]
     OnServer(Action),
 }
 
 #[derive(clap::Subcommand)]
 enum Action {
-    /// Add a plugin, or a new version of one
+    /// Add a plugin, or a new version of one, from a file or a registry
     Add {
-        /// Its .wasm file
-        file: PathBuf,
+        #[command(flatten)]
+        source: registry::Source,
         /// Try it on this percent of requests, and roll back if it fails more than the old one
         #[arg(long, value_name = "PERCENT", value_parser = percent)]
         canary: Option<u8>,
@@ -141,6 +141,7 @@ pub fn run(args: PluginArgs) -> Result<()> {
     let tenant = args.tenant;
     let action = match args.command {
         Command::Authoring(command) => return authoring::run(command, &args.connection, tenant),
+        Command::Distribution(command) => return registry::run(&command, &args.connection),
         Command::OnServer(action) => action,
     };
     let client = args.connection.connect()?;
@@ -151,20 +152,22 @@ pub fn run(args: PluginArgs) -> Result<()> {
     };
     let call = match &action {
         Action::Add {
-            file,
+            source,
             canary,
             set,
             grant,
             mount,
         } => {
             let mounts: Vec<_> = mount.iter().cloned().map(MountSpec::new).collect();
-            let bytes = std::fs::read(file);
-            let bytes = bytes.with_context(|| format!("cannot read {}", file.display()))?;
+            let plugin = source.fetch()?;
+            let signatures = (plugin.signatures.count() > 0).then(|| json!(plugin.signatures));
             let call = client.post(&["plugins"]).query("canary", *canary);
             call.query("settings", (!set.is_empty()).then(|| object(set)))
                 .query("grants", (!grant.is_empty()).then(|| json!(grant)))
                 .query("mounts", (!mounts.is_empty()).then(|| json!(mounts)))
-                .bytes(bytes)
+                .query("signatures", signatures)
+                .query("origin", plugin.origin)
+                .bytes(plugin.bytes)
         }
         Action::List => client.get(&["plugins"]),
         Action::Configure { plugin, settings } => {

@@ -49,12 +49,28 @@ impl fmt::Display for Table {
 pub fn printable(text: &str) -> String {
     let mut printable = String::new();
     for c in text.chars() {
-        match c.is_control() || matches!(c, '\u{202a}'..='\u{202e}' | '\u{2066}'..='\u{2069}') {
+        match commands_terminal(c) {
             true => printable.extend(c.escape_default()),
             false => printable.push(c),
         }
     }
     printable
+}
+
+/// The same for JSON, whose meaning it keeps. Its writer escapes only ASCII's first 32.
+pub fn printable_json(json: &str) -> String {
+    let mut printable = String::new();
+    for c in json.chars() {
+        match c != '\n' && commands_terminal(c) {
+            true => printable += &format!("\\u{:04x}", u32::from(c)),
+            false => printable.push(c),
+        }
+    }
+    printable
+}
+
+fn commands_terminal(c: char) -> bool {
+    c.is_control() || matches!(c, '\u{202a}'..='\u{202e}' | '\u{2066}'..='\u{2069}')
 }
 
 fn cell(value: &Value) -> String {

@@ -69,7 +69,11 @@ pub fn attach(repository: &Repository, manifest: &[u8], bundle: &Value) -> Resul
     repository.put_manifest(&own_digest, OCI_IMAGE_MEDIA_TYPE, &referrer)?;
 
     let listed = repository.referrers(&digest(manifest))?;
-    if listed.iter().flatten().any(|each| each.digest == own_digest) {
+    if listed
+        .iter()
+        .flatten()
+        .any(|each| each.digest == own_digest)
+    {
         return Ok(());
     }
     let mut entry = descriptor(OCI_IMAGE_MEDIA_TYPE, &referrer);
@@ -91,7 +95,11 @@ fn list_referrer(repository: &Repository, manifest: &[u8], entry: Value) -> Resu
     let entries = entries.with_context(|| format!("the tag {tag} is no index; delete it"))?;
     entries.retain(|known| known["digest"] != entry["digest"]);
     entries.push(entry);
-    repository.put_manifest(&tag, OCI_IMAGE_INDEX_MEDIA_TYPE, index.to_string().as_bytes())
+    repository.put_manifest(
+        &tag,
+        OCI_IMAGE_INDEX_MEDIA_TYPE,
+        index.to_string().as_bytes(),
+    )
 }
 
 fn bundled(repository: &Repository, manifest: &[u8]) -> Result<Vec<Signature>> {
@@ -117,7 +125,8 @@ fn bundled(repository: &Repository, manifest: &[u8]) -> Result<Vec<Signature>> {
         let is_bundle = |layer: &&OciDescriptor| layer.media_type.starts_with(bundle::FAMILY);
         let layer = referrer.layers.iter().find(is_bundle);
         if let Some(layer) = layer.filter(|layer| vouches && is_small(layer)) {
-            let bundle: Value = serde_json::from_slice(&repository.blob(layer)?).unwrap_or_default();
+            let bundle: Value =
+                serde_json::from_slice(&repository.blob(layer)?).unwrap_or_default();
             all.extend(bundle::signature(&bundle, Some(manifest)).ok());
         }
     }
@@ -131,7 +140,8 @@ fn simply_signed(repository: &Repository, manifest: &[u8]) -> Result<Vec<Signatu
     let mut all = Vec::new();
     for layer in layers.iter().rev().take(MAX_ATTACHMENTS) {
         let annotations = layer.annotations.as_ref();
-        let value = annotations.and_then(|all| Base64::try_from(all.get(SIMPLE_SIGNATURE)?.clone()).ok());
+        let value =
+            annotations.and_then(|all| Base64::try_from(all.get(SIMPLE_SIGNATURE)?.clone()).ok());
         if let Some(value) = value.filter(|_| is_small(layer)) {
             all.push(Signature {
                 format: Format::SimpleSigning,

@@ -109,7 +109,8 @@ fn keygen(name: &Path) -> Result<(Value, String)> {
         "Keep {private} secret. A server trusts it with `--trusted-key {public}`.\n\
          Its fingerprint is {fingerprint}."
     );
-    let answer = json!({ "private_key": private, "public_key": public, "fingerprint": fingerprint });
+    let answer =
+        json!({ "private_key": private, "public_key": public, "fingerprint": fingerprint });
     Ok((answer, text))
 }
 

@@ -108,7 +108,8 @@ impl TrustedKeys {
                 "{file} has a private key, which should stay with its owner; give the public one"
             );
             for der in SubjectPublicKeyInfoDer::pem_slice_iter(text.as_bytes()) {
-                let der = der.map_err(|_| anyhow!("{file} has a key that is damaged or cut short"))?;
+                let der =
+                    der.map_err(|_| anyhow!("{file} has a key that is damaged or cut short"))?;
                 keys.push(PublicKey::from_der(&der).ok_or_else(|| wrong_kind(path))?);
             }
             ensure!(

@@ -80,7 +80,12 @@ pub fn plugin_layer(manifest: &[u8]) -> Result<OciDescriptor> {
         found.len() == 1,
         "expected one layer of the type {LAYER_TYPE}, and found {} in an artifact of the type {}",
         found.len(),
-        printable(manifest.artifact_type.as_ref().unwrap_or(&manifest.config.media_type))
+        printable(
+            manifest
+                .artifact_type
+                .as_ref()
+                .unwrap_or(&manifest.config.media_type)
+        )
     );
     Ok(found[0].clone())
 }

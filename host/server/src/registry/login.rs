@@ -22,10 +22,14 @@ impl Login {
     pub fn find(registry: &str) -> Self {
         let (auth, state) = match credential(registry) {
             Ok((user, password, source)) => {
-                let state = format!("it did not accept the login of {user:?} from {source} for this");
+                let state =
+                    format!("it did not accept the login of {user:?} from {source} for this");
                 (RegistryAuth::Basic(user, password), state)
             }
-            Err(cause) => (RegistryAuth::Anonymous, format!("it wants a login, and {cause}")),
+            Err(cause) => (
+                RegistryAuth::Anonymous,
+                format!("it wants a login, and {cause}"),
+            ),
         };
         let advice = format!(
             "{state}; check the repository's name, and run `docker login {registry}` or set \

@@ -44,7 +44,12 @@ pub struct RegistryArgs {
     plain_http: bool,
 
     /// How long the registry may take to answer. A transfer gets more, by its size
-    #[arg(long, value_name = "TIME", default_value = "30s", help_heading = "Registry")]
+    #[arg(
+        long,
+        value_name = "TIME",
+        default_value = "30s",
+        help_heading = "Registry"
+    )]
     timeout: humantime::Duration,
 
     /// The largest plugin to transfer or sign
@@ -126,7 +131,11 @@ impl Repository {
         }
         let (at, auth) = (self.at(name), &self.login.auth);
         let found = self.call(0, async {
-            match self.client.pull_manifest_raw(&at, auth, &MANIFEST_TYPES).await {
+            match self
+                .client
+                .pull_manifest_raw(&at, auth, &MANIFEST_TYPES)
+                .await
+            {
                 Err(error) if failure::status(&error) == Some(404) => Ok(None),
                 outcome => outcome.map(|(bytes, _)| Some(bytes.to_vec())),
             }
@@ -154,7 +163,10 @@ impl Repository {
         check_digest(digest)?;
         let bytes = self.call(size, async {
             // By its digest alone, so that the manifest cannot send us to other addresses.
-            let mut stream = self.client.pull_blob_stream(&self.reference, digest).await?;
+            let mut stream = self
+                .client
+                .pull_blob_stream(&self.reference, digest)
+                .await?;
             let mut bytes = Vec::new();
             while bytes.len() <= size
                 && let Some(piece) = stream.try_next().await.map_err(unwrap_io)?
@@ -188,7 +200,9 @@ impl Repository {
         let (registry, repository) = (self.reference.registry(), self.reference.repository());
         let at = Reference::with_tag(registry.into(), repository.into(), name.into());
         let media_type = HeaderValue::from_static(media_type);
-        let pushing = self.client.push_manifest_raw(&at, bytes.to_vec(), media_type);
+        let pushing = self
+            .client
+            .push_manifest_raw(&at, bytes.to_vec(), media_type);
         self.call(bytes.len(), pushing).map(drop)
     }
 
@@ -203,18 +217,26 @@ impl Repository {
     /// Waits for work that transfers so many bytes.
     fn call<T>(&self, bytes: usize, work: impl Future<Output = Result<T, Error>>) -> Result<T> {
         let transfer = Duration::from_secs((bytes / SLOWEST_BYTES_PER_SECOND) as u64);
-        let timed = async { tokio::time::timeout(self.patience.saturating_add(transfer), work).await };
+        let timed =
+            async { tokio::time::timeout(self.patience.saturating_add(transfer), work).await };
         let cause = match self.runtime.block_on(timed) {
             Ok(Ok(value)) => return Ok(value),
             Ok(Err(error)) => failure::explain(error, &self.login),
             Err(_) => TOO_SLOW.to_owned(),
         };
         let (registry, repository) = (self.reference.registry(), self.reference.repository());
-        Err(anyhow!("cannot use {repository} in the registry {registry}: {cause}"))
+        Err(anyhow!(
+            "cannot use {repository} in the registry {registry}: {cause}"
+        ))
     }
 }
 
-fn config(registry: &str, is_plain: bool, patience: Duration, to: RegistryOperation) -> ClientConfig {
+fn config(
+    registry: &str,
+    is_plain: bool,
+    patience: Duration,
+    to: RegistryOperation,
+) -> ClientConfig {
     let mut config = ClientConfig {
         protocol: match is_plain {
             true => ClientProtocol::Http,
@@ -237,7 +259,10 @@ fn config(registry: &str, is_plain: bool, patience: Duration, to: RegistryOperat
 
 fn is_loopback(registry: &str) -> bool {
     let host = registry.split(':').next().unwrap_or_default();
-    host == "localhost" || host.parse().is_ok_and(|address: IpAddr| address.is_loopback())
+    host == "localhost"
+        || host
+            .parse()
+            .is_ok_and(|address: IpAddr| address.is_loopback())
 }
 
 /// A manifest's digests become parts of URLs.
@@ -255,6 +280,8 @@ fn check_digest(digest: &str) -> Result<()> {
 fn unwrap_io(error: std::io::Error) -> Error {
     match error.downcast::<DigestError>() {
         Ok(error) => error.into(),
-        Err(error) => error.downcast::<reqwest::Error>().map_or_else(Error::from, Error::from),
+        Err(error) => error
+            .downcast::<reqwest::Error>()
+            .map_or_else(Error::from, Error::from),
     }
 }

@@ -47,12 +47,18 @@ impl Source {
         }
         let (bytes, manifest, origin, attached) = match reference_in(&self.place)? {
             Some(reference) => {
-                let repository = Repository::open(&reference, &self.registry, RegistryOperation::Pull)?;
+                let repository =
+                    Repository::open(&reference, &self.registry, RegistryOperation::Pull)?;
                 let manifest = repository.named_manifest()?;
                 let file = pull(&repository, &manifest, &self.registry.limits())?;
                 let attached = attached::signatures(&repository, &manifest)?;
                 let origin = repository.pinned(&manifest);
-                (file.bytes().to_vec(), Some(manifest), Some(origin), attached)
+                (
+                    file.bytes().to_vec(),
+                    Some(manifest),
+                    Some(origin),
+                    attached,
+                )
             }
             None => {
                 let bytes = std::fs::read(&self.place);
@@ -63,11 +69,16 @@ impl Source {
                 (bytes, None, None, Vec::new())
             }
         };
-        let given = bundles.iter().map(|each| bundle::signature(each, manifest.as_deref()));
+        let given = bundles
+            .iter()
+            .map(|each| bundle::signature(each, manifest.as_deref()));
         let given: Vec<_> = given.collect::<Result<_>>()?;
         let (signatures, left_out) = Signatures::fitting(given.into_iter().chain(attached));
         if left_out > 0 {
-            tracing::warn!(left_out, "the plugin has more signatures than a server keeps");
+            tracing::warn!(
+                left_out,
+                "the plugin has more signatures than a server keeps"
+            );
         }
         Ok(Fetched {
             bytes,
@@ -97,8 +108,8 @@ pub fn pull(repository: &Repository, manifest: &[u8], limits: &Limits) -> Result
 pub fn reference_in(place: &Path) -> Result<Option<Reference>> {
     let text = place.to_str().unwrap_or_default();
     let is_path = place.exists() || text.ends_with(".wasm");
-    let is_reference = text.contains("://")
-        || names_registry(text) && (text.contains("@sha256:") || !is_path);
+    let is_reference =
+        text.contains("://") || names_registry(text) && (text.contains("@sha256:") || !is_path);
     is_reference.then(|| reference(text)).transpose()
 }
 

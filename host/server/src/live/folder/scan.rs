@@ -90,7 +90,9 @@ pub fn plugin_paths(folder: &Path) -> io::Result<Vec<PathBuf>> {
 /// Whether a scan reads the file of this name: a plugin, or its signatures.
 pub fn is_read(file_name: &OsStr) -> bool {
     let name = file_name.to_string_lossy();
-    is_plugin(OsStr::new(name.strip_suffix(SIGNATURE_SUFFIX).unwrap_or(&name)))
+    is_plugin(OsStr::new(
+        name.strip_suffix(SIGNATURE_SUFFIX).unwrap_or(&name),
+    ))
 }
 
 /// Hidden files are what editors, rsync and macOS leave beside the real ones.

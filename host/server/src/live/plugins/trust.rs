@@ -18,7 +18,9 @@ impl Live {
             digest, signatures, ..
         } = &new.version;
         let signer = self.trusted_keys.signer(digest, signatures);
-        signer.map(drop).map_err(|fault| untrusted(new.file(), fault))
+        signer
+            .map(drop)
+            .map_err(|fault| untrusted(new.file(), fault))
     }
 
     /// A kept version's file. It may have been stored under other keys, or by another server, so
