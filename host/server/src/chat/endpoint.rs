@@ -70,10 +70,10 @@ impl Endpoint {
         Ok(())
     }
 
-    /// The names of the models that this key may use.
+    /// The names and aliases of the models that this key may use.
     pub fn models(&self) -> Result<Vec<String>> {
         let list = self.wait(async {
-            let response = self.send(self.request(Method::GET, &["models"])).await?;
+            let response = self.send(self.request(Method::GET, "models")).await?;
             Ok(body(self.accepted(response).await?).await)
         })?;
         let models = list["data"].as_array().into_iter().flatten();
@@ -81,35 +81,10 @@ impl Endpoint {
         Ok(models.filter_map(name).collect())
     }
 
-    /// Aliases count, though no list has them.
-    pub fn has_model(&self, name: &str) -> Result<bool> {
-        let path = Vec::from_iter(["models"].into_iter().chain(name.split('/')));
-        // A URL drops such a segment, and would then name something else.
-        if path.iter().any(|part| matches!(*part, "" | "." | "..")) {
-            return Ok(false);
-        }
-        let is_found = self.wait(async {
-            let response = self.send(self.request(Method::GET, &path)).await?;
-            Ok(response.status().is_success())
-        })?;
-        // The list also says what is wrong, if it is not the name.
-        Ok(is_found || self.models()?.iter().any(|model| model == name))
-    }
-
-    pub fn no_such_model(&self, name: &str) -> Error {
-        match self.models() {
-            Ok(models) => anyhow!(printable(&format!(
-                "the server has no model named `{name}`; it has [{}]",
-                models.join(", ")
-            ))),
-            Err(error) => error,
-        }
-    }
-
     /// Streams a chat completion, and hands over each chunk as it comes.
     pub fn chat(&self, request: &Value, mut take: impl FnMut(&Value) -> Result<()>) -> Result<()> {
         let request = self
-            .request(Method::POST, &["chat", "completions"])
+            .request(Method::POST, "chat/completions")
             .json(request);
         self.wait(async {
             let mut response = self.accepted(self.send(request).await?).await?;
@@ -131,11 +106,9 @@ impl Endpoint {
         })
     }
 
-    fn request(&self, method: Method, path: &[&str]) -> RequestBuilder {
+    fn request(&self, method: Method, route: &str) -> RequestBuilder {
         let mut url = self.url.clone();
-        if let Ok(mut segments) = url.path_segments_mut() {
-            segments.extend(path);
-        }
+        url.set_path(&format!("{}/{route}", self.url.path()));
         let request = self.http.request(method, url);
         match &self.key {
             Some(key) => request.bearer_auth(key),
@@ -185,6 +158,15 @@ impl Endpoint {
             }
         })
     }
+}
+
+/// Fails unless a name is among a server's models.
+pub fn check_model(name: &str, models: &[String]) -> Result<()> {
+    ensure!(
+        models.iter().any(|model| model == name),
+        printable(&format!("the server has no model named `{name}`; it has [{}]", models.join(", ")))
+    );
+    Ok(())
 }
 
 /// `null` if it is not JSON.

@@ -10,7 +10,7 @@ mod slash;
 mod terminal;
 
 use std::ffi::OsString;
-use std::io::{IsTerminal, Read, stdin};
+use std::io::{self, IsTerminal, Read, stdin};
 use std::path::{Path, PathBuf};
 use std::process::Stdio;
 
@@ -21,7 +21,7 @@ use crate::authoring::OwnServer;
 use crate::cli::{KEY_VARIABLE, URL_VARIABLE};
 use crate::data_folder::{self, FOLDER_VARIABLE, variable};
 use conversation::Conversation;
-use endpoint::Endpoint;
+use endpoint::{Endpoint, check_model};
 use screen::Screen;
 
 /// Of a message from a pipe, a saved conversation, a reply, and one answer or event of a server.
@@ -86,9 +86,18 @@ pub fn run(args: ChatArgs) -> Result<()> {
     }
     let screen = Screen::new(!args.hide_reasoning, args.json);
     match message {
-        Some(message) => conversation.say(message, screen),
+        Some(message) => match conversation.say(message, screen) {
+            // The reader, such as `head`, has all that it wants.
+            Err(error) if is_closed_pipe(&error) => Ok(()),
+            outcome => outcome,
+        },
         None => terminal::run(conversation, screen, !args.no_history),
     }
+}
+
+fn is_closed_pipe(error: &anyhow::Error) -> bool {
+    let cause = error.downcast_ref::<io::Error>();
+    cause.is_some_and(|cause| cause.kind() == io::ErrorKind::BrokenPipe)
 }
 
 /// The one message to send, unless a person is there to type them.
@@ -140,13 +149,11 @@ fn connect(args: &ChatArgs) -> Result<(Endpoint, Option<String>, Option<OwnServe
         let Some(model) = &args.model else {
             return Ok((endpoint, None, None));
         };
-        if endpoint.has_model(model)? {
-            return Ok((endpoint, Some(model.clone()), None));
-        }
         // A misspelt name is not worth a download.
         let is_source = model.contains(['/', ':']) || Path::new(model).exists();
-        if !(may_start && is_source) {
-            return Err(endpoint.no_such_model(model));
+        match check_model(model, &endpoint.models()?) {
+            Err(_) if may_start && is_source => {}
+            found => return found.map(|()| (endpoint, Some(model.clone()), None)),
         }
     }
     let model = args.model.as_ref().context(

@@ -6,6 +6,7 @@ use anyhow::{Result, bail, ensure};
 use serde_json::json;
 
 use super::conversation::{Conversation, option};
+use super::endpoint::check_model;
 use super::screen::{Screen, note};
 use crate::anchor;
 
@@ -43,9 +44,7 @@ pub fn obey(line: &str, chat: &mut Conversation, screen: &mut Screen) -> Result<
         ("help" | "?" | "", _) => note(HELP),
         ("model", "") => note(&chat.endpoint.models()?.join("\n")),
         ("model", name) => {
-            if !chat.endpoint.has_model(name)? {
-                return Err(chat.endpoint.no_such_model(name));
-            }
+            check_model(name, &chat.endpoint.models()?)?;
             chat.model = Some(name.to_owned());
             note(&format!("Chatting with {name}."));
         }
