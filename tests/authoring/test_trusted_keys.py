@@ -177,7 +177,9 @@ def test_the_folder_takes_a_file_once_its_signature_is_beside_it(user, tmp_path)
         assert version() == ("2.0", "failed") and not is_served(server.url)
         # A second bundle in the same file, as an editor on Windows would save it.
         user.plugin("sign", "plugins/p.wasm", "--key=new.key", "--output=more.json")
-        texts = [path.read_text() for path in [folder / "p.wasm.sigstore.json", tmp_path / "more.json"]]
+        texts = [
+            path.read_text() for path in [folder / "p.wasm.sigstore.json", tmp_path / "more.json"]
+        ]
         (folder / "p.wasm.sigstore.json").write_text("\ufeff" + "".join(texts), newline="\r\n")
         until(lambda: version() == ("2.0", "serving"))
         assert user.json("inspect", "demo")["versions"][-1]["signatures"] == 2

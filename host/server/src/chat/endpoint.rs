@@ -83,9 +83,7 @@ impl Endpoint {
 
     /// Streams a chat completion, and hands over each chunk as it comes.
     pub fn chat(&self, request: &Value, mut take: impl FnMut(&Value) -> Result<()>) -> Result<()> {
-        let request = self
-            .request(Method::POST, "chat/completions")
-            .json(request);
+        let request = self.request(Method::POST, "chat/completions").json(request);
         self.wait(async {
             let mut response = self.accepted(self.send(request).await?).await?;
             let mut events = Events::default();
@@ -164,7 +162,10 @@ impl Endpoint {
 pub fn check_model(name: &str, models: &[String]) -> Result<()> {
     ensure!(
         models.iter().any(|model| model == name),
-        printable(&format!("the server has no model named `{name}`; it has [{}]", models.join(", ")))
+        printable(&format!(
+            "the server has no model named `{name}`; it has [{}]",
+            models.join(", ")
+        ))
     );
     Ok(())
 }
