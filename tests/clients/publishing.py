@@ -84,6 +84,7 @@ class Publisher:
             env=self.env | env,
             stdin=subprocess.DEVNULL,
             capture_output=True,
+            check=False,
             text=True,
             timeout=PATIENCE_SECONDS,
         )

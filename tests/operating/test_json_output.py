@@ -71,9 +71,7 @@ tenant remove acme
 
 def sconce(*words, **options):
     command = [os.environ["SCONCE_BIN"], *words]
-    done = subprocess.run(command, input="", capture_output=True, text=True, timeout=300, **options)
-    assert done.returncode == 0, f"{words}: {done.stderr}"
-    return done.stdout
+    return subprocess.check_output(command, input="", text=True, timeout=300, **options)
 
 
 def walk(*path):

@@ -63,7 +63,12 @@ def env(tmp_path):
 def piped(env, *words, text=""):
     command = [os.environ["SCONCE_BIN"], "chat", *map(str, words)]
     done = subprocess.run(
-        command, input=text.encode(), env=env, capture_output=True, timeout=PATIENCE_SECONDS
+        command,
+        input=text.encode(),
+        env=env,
+        capture_output=True,
+        check=False,
+        timeout=PATIENCE_SECONDS,
     )
     return done.returncode, done.stdout.decode(), done.stderr.decode()
 
@@ -99,15 +104,13 @@ class Terminal:
 def terminal(env, *words):
     ours, theirs = pty.openpty()
     fcntl.ioctl(ours, termios.TIOCSWINSZ, struct.pack("4H", 40, 400, 0, 0))
+    # A new session's first terminal is the one whose Ctrl-C it gets.
+    shell = ["sh", "-c", 'exec "$@" <>"$0" >&0 2>&0', os.ttyname(theirs)]
     with subprocess.Popen(
-        [os.environ["SCONCE_BIN"], "chat", *map(str, words)],
+        [*shell, os.environ["SCONCE_BIN"], "chat", *map(str, words)],
         env=env,
         stdin=theirs,
-        stdout=theirs,
-        stderr=theirs,
         start_new_session=True,
-        # So that Ctrl-C reaches it as a signal.
-        preexec_fn=lambda: fcntl.ioctl(0, termios.TIOCSCTTY, 0),
     ) as process:
         os.close(theirs)
         try:
@@ -228,6 +231,7 @@ def test_a_reader_that_leaves_ends_the_reply(server, env):
         env=env | {"SCONCE": os.environ["SCONCE_BIN"]},
         input=b"",
         capture_output=True,
+        check=False,
         timeout=PATIENCE_SECONDS,
     )
     assert (done.returncode, done.stdout.count(b"on"), done.stderr) == (0, 3, b"")
