@@ -20,6 +20,9 @@ WITHOUT_JSON = {"serve", "completions"}
 # They need a toolchain, a hub or real weights, so here they need only have the flag.
 NOT_RUN = {"pull", "bench", "plugin build", "plugin dev", "plugin test"}
 
+# It needs PostgreSQL, and test_store.py runs it.
+NOT_RUN |= {"store move"}
+
 # Every other command, in an order that works. A new one needs a line here.
 SESSION = """
 doctor
@@ -65,6 +68,8 @@ audit
 key add acme
 key list
 key revoke {key}
+store backup backup.db
+store restore backup.db --data-dir restored
 tenant remove acme
 """.strip().splitlines()
 

@@ -213,7 +213,7 @@ async fn connect(database: &Database) -> Result<(Store, String)> {
 }
 
 async fn take_stopped(folder: &Path) -> Result<File> {
-    let is_serving = data_folder::find_server(folder).is_ok();
+    let is_serving = data_folder::find_url(folder)?.is_some();
     ensure!(
         !is_serving,
         "a server is using {}; stop it first",
