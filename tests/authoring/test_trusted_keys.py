@@ -11,8 +11,8 @@ from contextlib import closing
 import pytest
 from plugin_files import is_served, write_plugin
 from programs import program
-from publishing import publisher, until
-from servers import serving
+from publishing import publisher
+from servers import serving, until
 
 
 @pytest.fixture

@@ -5,7 +5,6 @@ import os
 import re
 import subprocess
 import threading
-import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
@@ -13,6 +12,7 @@ from pathlib import Path
 from typing import Any
 
 from programs import program
+from servers import until
 
 PATIENCE_SECONDS = 180
 
@@ -23,14 +23,6 @@ HTPASSWD = f"{USER}:$2b$04$pjYFHum.FEmkxM4jNZy10uJQ1wbEPLi1Pnfz5W8RIfiQbvurfKQNW
 OFFLINE_SIGNING = ["--use-signing-config=false", "--tlog-upload=false", "--yes"]
 OFFLINE_VERIFYING = ["--insecure-ignore-tlog", "--trusted-root", "no-authorities.json"]
 NO_AUTHORITIES = {"mediaType": "application/vnd.dev.sigstore.trustedroot+json;version=0.1"}
-
-
-def until(condition: Callable[[], Any]) -> Any:
-    deadline = time.monotonic() + PATIENCE_SECONDS
-    while not (outcome := condition()):
-        assert time.monotonic() < deadline, "it did not happen in time"
-        time.sleep(0.05)
-    return outcome
 
 
 @contextmanager

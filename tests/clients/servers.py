@@ -3,7 +3,8 @@
 import json
 import os
 import subprocess
-from collections.abc import Iterator
+import time
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
@@ -11,6 +12,15 @@ from typing import Any
 
 # Clients would otherwise take a proxy from the environment.
 os.environ["no_proxy"] = "127.0.0.1"
+
+
+def until(condition: Callable[[], Any], seconds: float = 120) -> Any:
+    """Waits for a condition, and returns its value."""
+    deadline = time.monotonic() + seconds
+    while not (value := condition()):
+        assert time.monotonic() < deadline, "waited in vain"
+        time.sleep(0.02)
+    return value
 
 
 @dataclass

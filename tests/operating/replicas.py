@@ -8,26 +8,18 @@ import subprocess
 import threading
 import time
 from collections import Counter
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Self
 
 from programs import program
+from servers import until
 
 REPOSITORY = Path(__file__).parents[2]
 TOKEN = "one-token-for-all-replicas"
 CHAT = "/v1/chat/completions"
-
-
-def until(condition: Callable[[], Any], seconds: float = 120) -> Any:
-    """Waits for a condition, and returns its value."""
-    deadline = time.monotonic() + seconds
-    while not (value := condition()):
-        assert time.monotonic() < deadline, "waited in vain"
-        time.sleep(0.02)
-    return value
 
 
 def free_port() -> int:

@@ -16,9 +16,9 @@ from contextlib import contextmanager
 from http.server import BaseHTTPRequestHandler, HTTPServer
 
 import pytest
-from publishing import PATIENCE_SECONDS, until
-from servers import serving
+from servers import serving, until
 
+PATIENCE_SECONDS = 180
 PLAIN = "{% for message in messages %}[{{ message.role }}]{{ message.content }}{% endfor %}"
 THINK, UNTHINK = {"marker": "<think>"}, {"marker": "</think>"}
 HOSTILE = "a\x1b]0;title\x07b\x9b2Jc\rd\u202ee\x08\tf\ng"
