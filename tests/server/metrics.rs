@@ -48,6 +48,7 @@ fn work_and_refusals_are_counted_by_model_plugin_and_tenant() {
             2,
         ),
         (r#"time_to_first_token_seconds_count{model="script"}"#, 2),
+        (r#"time_per_output_token_seconds_count{model="script"}"#, 2),
         (
             r#"tenant_queue_duration_seconds_count{tenant="b",model="script"}"#,
             1,
@@ -67,6 +68,38 @@ fn work_and_refusals_are_counted_by_model_plugin_and_tenant() {
         );
     }
     assert!(server.metric(r#"sconce_kv_pages_used{model="script"}"#) > 0.0);
+}
+
+#[test]
+fn the_pickers_gauges_cover_every_model_and_tokens_count_as_they_stream() {
+    let idle = json!({ "name": "idle" }).to_string();
+    let setup = Setup::endless().file("idle.json", idle);
+    let server = setup
+        .args(&["script:idle.json", "--max-running", "2"])
+        .start();
+    let _held = [0; 3].map(|_| server.begin(CHAT, &ask("forever", json!({ "stream": true }))));
+    server.wait_for_load(2, 1);
+
+    let page = server.get("/metrics").body;
+    let gauges = Vec::from_iter(page.lines().filter(|line| line.starts_with("vllm:")));
+    let pages = server.stat("pages_total");
+    let [waiting, running, usage, cache] = gauges[..] else {
+        panic!("{gauges:?}");
+    };
+    assert_eq!(waiting, "vllm:num_requests_waiting 1");
+    assert_eq!(running, "vllm:num_requests_running 2");
+    assert_eq!(
+        cache,
+        format!(r#"vllm:cache_config_info{{block_size="32",num_gpu_blocks="{pages}"}} 1"#)
+    );
+    let usage: f64 = usage["vllm:kv_cache_usage_perc ".len()..].parse().unwrap();
+    let held = (usage * pages as f64).round() as u64;
+    assert!((1..=server.stat("pages_used")).contains(&held), "{usage}");
+
+    let tokens = || server.metric(r#"sconce_tokens_total{model="script",kind="output"}"#);
+    let before = tokens();
+    wait_for("more tokens", || (tokens() > before).then_some(()));
+    assert!(server.logs("request").is_empty());
 }
 
 #[test]

@@ -17,6 +17,9 @@ pub async fn run_job(
     attempts: i64,
 ) -> Result<Vec<u8>, Error> {
     let began = Instant::now();
+    if let Some(recorder) = scope.recorder() {
+        recorder.routed("job", "", plugin);
+    }
     let outcome = scope.attend(plugin, |warden| async move {
         let mut instance = Instance::<worker::Guest>::start_under(warden.clone()).await?;
         let extra = serde_json::json!({ "attempts": attempts }).to_string();
@@ -31,13 +34,17 @@ pub async fn run_job(
         Ok(result)
     });
     let outcome = outcome.await;
+    let status = outcome.as_ref().map_or_else(|error| error.status, |_| 200);
+    if let Some(recorder) = scope.recorder() {
+        recorder.ended(status, outcome.as_ref().err());
+    }
     let usage = scope.work.lock().usage;
     // Not the job's id, nor an error's code, since the plugin writes those.
     tracing::info!(
         id = scope.request_id(),
         tenant = scope.tenant_name(),
         plugin = plugin.name(),
-        status = outcome.as_ref().map_or_else(|error| error.status, |_| 200),
+        status,
         prompt_tokens = usage.prompt_tokens,
         cached_tokens = usage.cached_tokens,
         output_tokens = usage.output_tokens,

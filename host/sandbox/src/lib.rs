@@ -20,6 +20,7 @@ mod imports;
 mod instance;
 mod job;
 mod limits;
+mod logs;
 mod model;
 mod model_list;
 mod plugin;
@@ -27,6 +28,7 @@ mod probe;
 mod sandbox;
 mod scope;
 mod tenancy;
+mod trace;
 
 pub use account::{Account, AccountStats};
 pub use bindings::jobs::{Counts as JobCounts, Job, State as JobState};
@@ -41,6 +43,7 @@ pub use guard::Guard;
 pub use images::ImageHost;
 pub use job::run_job;
 pub use limits::Limits;
+pub use logs::{LogLevel, LogLine, LogMessage, LogPage, LogSource, PluginLogs};
 pub use model::ServedModel;
 pub use model_list::Models;
 pub use plugin::{
@@ -51,3 +54,6 @@ pub use probe::{probe_model, trial};
 pub use sandbox::Sandbox;
 pub use scope::Scope;
 pub use tenancy::{PluginRun, RequestEnd, Tenancy, Unmetered, Usage, Watcher};
+pub use trace::{
+    GenerationKind, Keeper, Recorder, SharedTrace, Trace, TraceSummary, TracedGeneration, TracedRun,
+};

@@ -10,6 +10,7 @@ use crate::bindings::types::{Conversation, Message, Part};
 use crate::bindings::{filters, handler, policies, renderer};
 use crate::instance::Instance;
 use crate::plugin::{Chain, Pick};
+use crate::trace::GenerationTrace;
 use crate::{Error, Guard, Kind, LoadError, Plugin, Scope, ServedModel, generation};
 
 /// The CPU limit stops a plugin that loops, and this one that sleeps.
@@ -98,7 +99,9 @@ async fn render(
         tools: Vec::new(),
         variables: "{}".to_owned(),
     };
-    let Err(error) = generation::render(scope, model, templates, &conversation).await else {
+    let untraced = GenerationTrace::default();
+    let rendered = generation::render(scope, model, templates, &conversation, &untraced);
+    let Err(error) = rendered.await else {
         return Ok(());
     };
     if error.status >= 500 {

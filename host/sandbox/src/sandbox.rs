@@ -12,7 +12,7 @@ use crate::capability::outbound::Clients;
 use crate::grammar::COMPILE_PLACES;
 use crate::instance::Ticker;
 use crate::plugin::{CodeCache, Compilers};
-use crate::{Account, JobStore, KeyValue, Limits, LoadError};
+use crate::{Account, JobStore, KeyValue, Limits, LoadError, PluginLogs};
 
 /// Instances kept for `fail`, so that a full sandbox can still word its refusals.
 const FAIL_INSTANCES: u32 = 32;
@@ -41,6 +41,7 @@ pub struct Sandbox {
     pub(crate) key_value: Arc<dyn KeyValue>,
     pub(crate) jobs: Arc<dyn JobStore>,
     pub(crate) clients: Clients,
+    logs: PluginLogs,
     pool: Arc<Pool>,
     /// Of every tenant, in any engine.
     generations: Arc<AtomicUsize>,
@@ -75,6 +76,7 @@ impl Sandbox {
             grammar_compiles: Arc::new(Semaphore::new(COMPILE_PLACES)),
             fail_slots: Semaphore::new(FAIL_INSTANCES as usize),
             clients: Clients::default(),
+            logs: PluginLogs::default(),
             pool: Arc::new(Pool::new(limits.instances as usize)),
             generations: Arc::default(),
             key_value,
@@ -88,6 +90,11 @@ impl Sandbox {
     /// What plugins may use.
     pub fn limits(&self) -> &Limits {
         &self.limits
+    }
+
+    /// What plugins have logged lately.
+    pub fn logs(&self) -> &PluginLogs {
+        &self.logs
     }
 
     /// Opens an account. Keep one for each tenant, for as long as the tenant lasts.

@@ -1,7 +1,7 @@
 //! What all the instances of one request share.
 
-use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
+use std::sync::{Arc, OnceLock};
 use std::time::{Duration, Instant};
 
 use parking_lot::Mutex;
@@ -10,7 +10,9 @@ use sconce_engine::Owner;
 use crate::account::Reservation;
 use crate::images::Attachments;
 use crate::instance::Warden;
-use crate::{Account, Error, Guard, Models, Plugin, PluginSet, Sandbox, Tenancy, Usage, Watcher};
+use crate::{
+    Account, Error, Guard, Models, Plugin, PluginSet, Recorder, Sandbox, Tenancy, Usage, Watcher,
+};
 
 /// An API plugin could otherwise flood the log by calling a sampler that traps.
 const MAX_FAULT_LINES: usize = 16;
@@ -30,6 +32,7 @@ pub struct Scope {
     pub(crate) formatted_bytes: Allowance,
     pub(crate) work: Mutex<Work>,
     pub(crate) attachments: Attachments,
+    recorder: OnceLock<Arc<Recorder>>,
 }
 
 /// What the request's generations have done.
@@ -61,6 +64,7 @@ impl Scope {
             request_id: request_id.to_owned(),
             work: Mutex::default(),
             attachments: Attachments::default(),
+            recorder: OnceLock::new(),
             sandbox,
             plugins,
             models,
@@ -77,6 +81,17 @@ impl Scope {
     /// The id in this request's log lines.
     pub fn request_id(&self) -> &str {
         &self.request_id
+    }
+
+    /// Has the request traced, if there is a recorder. Call it before the request runs.
+    pub fn trace_with(&self, recorder: Option<Arc<Recorder>>) {
+        if let Some(recorder) = recorder {
+            self.recorder.get_or_init(|| recorder);
+        }
+    }
+
+    pub(crate) fn recorder(&self) -> Option<&Arc<Recorder>> {
+        self.recorder.get()
     }
 
     /// Admits a request or a job with the slots for one generation, and holds it to its time.
@@ -97,6 +112,7 @@ impl Scope {
             outcome = tokio::time::timeout(limit, work) => outcome.unwrap_or_else(|_| {
                 warden.note(Guard::Timeout);
                 let message = format!("the request passed its time limit of {limit:?}");
+                warden.log_failure(&message, None);
                 Err(Error::new(504, "timeout", message))
             }),
         };

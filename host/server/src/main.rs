@@ -16,6 +16,7 @@ mod live;
 mod logging;
 mod metrics;
 mod model_args;
+mod observe;
 mod pull;
 mod serve;
 mod spelling;
@@ -66,6 +67,8 @@ enum Command {
     Usage(cli::usage::UsageArgs),
     /// Show what was done through the admin API, the newest first
     Audit(cli::audit::AuditArgs),
+    /// Show a request's way through the plugins, or list the newest traces
+    Trace(cli::trace::TraceArgs),
     /// Measure the engine's speed, or a model's perplexity
     Bench(Box<bench::BenchArgs>),
     /// Show the devices, and check the GPU kernels on them
@@ -104,6 +107,7 @@ fn run() -> anyhow::Result<()> {
         Command::Key(args) => cli::key::run(args),
         Command::Usage(args) => cli::usage::run(args),
         Command::Audit(args) => cli::audit::run(args),
+        Command::Trace(args) => cli::trace::run(args),
         Command::Bench(args) => bench::run(*args),
         Command::Doctor(args) => doctor::run(&args),
     }

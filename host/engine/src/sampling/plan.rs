@@ -109,6 +109,11 @@ impl Plan {
         Ok(())
     }
 
+    /// In the order that they run.
+    pub fn stages(&self) -> &[Stage] {
+        &self.stages
+    }
+
     /// Fixes the randomness. Without a seed, each generation gets a random one.
     pub fn set_seed(&mut self, seed: u64) {
         self.seed = Some(seed);

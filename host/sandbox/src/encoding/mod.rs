@@ -14,6 +14,7 @@ use inputs::Reader;
 use crate::account::{HeapSize, MemoryLease};
 use crate::bindings::inference::{Embedding, Relevance};
 use crate::bindings::types::Segment;
+use crate::trace::GenerationTrace;
 use crate::{Error, Scope, ServedModel};
 
 /// The most inputs in one call. All of their vectors are held until the last is made.
@@ -24,6 +25,7 @@ pub(crate) async fn embed(
     model: &Arc<ServedModel>,
     texts: Vec<Vec<Segment>>,
     options: &str,
+    trace: &GenerationTrace,
 ) -> Result<Vec<Embedding>, Error> {
     check(model, Task::Embed, texts.len())?;
     let options = Options::parse(options)?;
@@ -40,7 +42,7 @@ pub(crate) async fn embed(
         }
         Embedding { values, tokens }
     };
-    Ok(compute(scope, model, inputs)
+    Ok(compute(scope, model, inputs, trace)
         .await?
         .map(embedding)
         .collect())
@@ -52,6 +54,7 @@ pub(crate) async fn rank(
     query: String,
     documents: Vec<String>,
     options: &str,
+    trace: &GenerationTrace,
 ) -> Result<Vec<Relevance>, Error> {
     check(model, Task::Rank, documents.len())?;
     let truncate = Options::parse(options)?.truncate()?;
@@ -65,7 +68,7 @@ pub(crate) async fn rank(
         logit: values[0],
         tokens,
     };
-    Ok(compute(scope, model, inputs)
+    Ok(compute(scope, model, inputs, trace)
         .await?
         .map(relevance)
         .collect())
@@ -76,9 +79,10 @@ async fn compute(
     scope: &Arc<Scope>,
     model: &Arc<ServedModel>,
     inputs: Vec<Input>,
+    trace: &GenerationTrace,
 ) -> Result<impl Iterator<Item = (Vec<f32>, u32)>, Error> {
     let lengths: Vec<u32> = (inputs.iter().map(|input| input.tokens.len() as u32)).collect();
-    let outputs = work::run(scope, model, inputs).await?;
+    let outputs = work::run(scope, model, inputs, trace).await?;
     Ok(outputs.into_iter().zip(lengths))
 }
 

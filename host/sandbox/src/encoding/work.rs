@@ -6,6 +6,7 @@ use std::sync::atomic::Ordering::Relaxed;
 use sconce_engine::{Encoded, Encoding};
 use sconce_models::Input;
 
+use crate::trace::GenerationTrace;
 use crate::{Error, Scope, ServedModel, Usage};
 
 /// Returns each input's output. Dropping the future cancels what has not begun.
@@ -13,6 +14,7 @@ pub(super) async fn run(
     scope: &Arc<Scope>,
     model: &ServedModel,
     inputs: Vec<Input>,
+    trace: &GenerationTrace,
 ) -> Result<Vec<Vec<f32>>, Error> {
     let (account, count) = (scope.account(), inputs.len());
     let Some(last) = inputs.last().map(|input| input.tokens.len() as u64) else {
@@ -25,7 +27,9 @@ pub(super) async fn run(
     for pending in [earlier, earlier + tokens - last] {
         scope.tenant.admit_generation(model.name(), pending)?;
     }
+    trace.inputs(tokens);
     let events = model.engine.encode(inputs, scope.owner.clone())?;
+    trace.submitted();
     let mut work = Work::begin(scope, model.name(), events, tokens);
 
     let mut outputs = Vec::with_capacity(count);
@@ -35,8 +39,9 @@ pub(super) async fn run(
             tracing::warn!(id, model, %cause, "encoding failed");
         })?;
         work.record(&event)?;
-        if let Encoded::Output(output) = event {
-            outputs.push(output);
+        match event {
+            Encoded::Started { queued, .. } => trace.started(queued, 0),
+            Encoded::Output(output) => outputs.push(output),
         }
     }
     Ok(outputs)

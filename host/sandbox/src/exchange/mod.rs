@@ -62,6 +62,9 @@ async fn respond(
     refusal: Option<Error>,
 ) -> http::Response<ResponseBody> {
     request.mount.clone_from(&route.mount.prefix);
+    if let Some(recorder) = scope.recorder() {
+        recorder.routed(&route.pattern, &route.mount.prefix, &route.api);
+    }
     let memory = MemoryLease::new(scope.account());
     let outbox = Outbox::new(scope.sandbox.limits.response_bytes, memory);
     let reader = Reader::new(outbox.clone());
@@ -189,6 +192,9 @@ impl Drop for Exchange {
             elapsed: self.began.elapsed(),
         };
         self.scope.tenant.request_ended(&end);
+        if let Some(recorder) = self.scope.recorder() {
+            recorder.ended(end.status, end.error);
+        }
         // The route's pattern and the error's code, since a path or a message may quote a user.
         tracing::info!(
             id = self.scope.request_id(),

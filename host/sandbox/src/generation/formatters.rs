@@ -24,7 +24,8 @@ impl Filters {
     ) -> Result<Self, Error> {
         let mut filters = Vec::new();
         for formatter in formatters.iter().rev().filter(|one| shared.concerns(one)) {
-            let mut instance = Instance::<filters::Guest>::start(scope, formatter).await?;
+            let mut instance =
+                Instance::<filters::Guest>::start_for(scope, formatter, &shared.trace).await?;
             let turn = instance.keep(shared.clone())?;
             let call = instance
                 .functions

@@ -28,7 +28,8 @@ pub use turn::SharedTurn;
 use crate::account::{HeapSize, MemoryLease};
 use crate::bindings::inference::Event;
 use crate::bindings::types::{Conversation, Segment};
-use crate::{Error, Scope, ServedModel};
+use crate::trace::GenerationTrace;
+use crate::{Error, GenerationKind, Scope, ServedModel};
 
 /// What a generation continues.
 pub(crate) enum Input {
@@ -39,6 +40,20 @@ pub(crate) enum Input {
 }
 
 impl Input {
+    /// Begins its generation's part of the request's trace.
+    pub(crate) fn trace(&self, scope: &Scope, model: &ServedModel) -> GenerationTrace {
+        let kind = match self {
+            Self::Chat(_) => GenerationKind::Chat,
+            Self::Prompt(_) => GenerationKind::Completion,
+        };
+        let trace = GenerationTrace::begin(scope, kind, model);
+        match self {
+            Self::Chat(conversation) => trace.conversation(conversation),
+            Self::Prompt(segments) => trace.segments(None, segments),
+        }
+        trace
+    }
+
     /// A reply is a text of its own, but a completion or a continued message goes on from its prompt.
     fn starts_a_text(&self) -> bool {
         let Self::Chat(chat) = self else { return false };
@@ -69,6 +84,7 @@ impl Generation {
         model: Arc<ServedModel>,
         input: Input,
         options: String,
+        trace: GenerationTrace,
     ) -> Result<Self, Error> {
         model.check_task(Task::Generate)?;
         let input_bytes = match &input {
@@ -82,7 +98,7 @@ impl Generation {
         let account = scope.account().clone();
         let work = async move {
             // A send fails only if the handle was dropped, which ends this task too.
-            match Pipeline::begin(scope, model, input, &options).await {
+            match Pipeline::begin(scope, model, input, &options, trace).await {
                 Ok(pipeline) => {
                     let _ = admit.send(Ok(()));
                     pipeline.run(|batch| drop(sender.send(batch))).await;

@@ -22,6 +22,7 @@ use crate::bindings::inference::{Candidate, Event, Score, Summary};
 use crate::bindings::types::Segment;
 use crate::images::Prompt;
 use crate::plugin::Chain;
+use crate::trace::GenerationTrace;
 use crate::{Error, Scope, ServedModel, grammar};
 
 /// The most events to gather before the API plugin, and other requests, get a turn.
@@ -68,15 +69,17 @@ impl Pipeline {
         model: Arc<ServedModel>,
         input: Input,
         options: &str,
+        trace: GenerationTrace,
     ) -> Result<Self, Error> {
         let options = Options::parse(options, MemoryLease::new(scope.account()))?;
         let chain = scope.plugins.chain(model.name(), &options.pick()?)?;
+        trace.chain(&chain);
         let seal = Seal::of(&chain);
         options.check(&seal)?;
         let starts_a_text = input.starts_a_text();
         let (segments, tools, formatters) = match input {
             Input::Chat(chat) => {
-                let segments = render(&scope, &model, &chain.templates, &chat).await?;
+                let segments = render(&scope, &model, &chain.templates, &chat, &trace).await?;
                 (segments, chat.tools, Some(&chain.formatters[..]))
             }
             Input::Prompt(segments) => {
@@ -90,9 +93,10 @@ impl Pipeline {
             images,
             ..
         } = Prompt::tokenize(&scope, &model, segments).await?;
+        trace.prompt(&model.tokenizer, &prompt);
         let kept_bytes = size_of_val(&prompt[..]) + tools.heap_size();
         let memory = MemoryLease::of(scope.account(), kept_bytes)?;
-        let turn = Turn::new(model.clone(), tools, prompt, options, seal);
+        let turn = Turn::new(model.clone(), tools, prompt, options, seal, trace);
 
         let filters = Filters::begin(&scope, formatters.unwrap_or_default(), &turn).await?;
         let (plan, policies) = Policies::begin(&scope, &chain.samplers, &turn).await?;
@@ -121,6 +125,7 @@ impl Pipeline {
                 owner: scope.owner.clone(),
             },
         )?;
+        turn.trace.submitted();
         Ok(Self {
             speller: Speller::new(strips_leading_space),
             grammar_memory: MemoryLease::new(scope.account()),
@@ -145,6 +150,9 @@ impl Pipeline {
             Err(error) => Err(error),
         };
         let (events, memory) = self.take_events();
+        if let Err(error) = &outcome {
+            self.turn.trace.failed(error);
+        }
         // The sequence and the instances are free before the client can ask for more.
         drop(self);
         if !events.is_empty() {
@@ -156,6 +164,7 @@ impl Pipeline {
     }
 
     fn take_events(&mut self) -> (Vec<Event>, MemoryLease) {
+        self.turn.trace.sent(&self.events);
         (std::mem::take(&mut self.events), self.events_memory.take())
     }
 
@@ -195,6 +204,7 @@ impl Pipeline {
                 cached_tokens,
                 queued,
             } => {
+                self.turn.trace.started(queued, cached_tokens);
                 self.progress.cached_tokens = cached_tokens;
                 self.progress.queued = queued;
                 self.progress.started_at = Some(Instant::now());
@@ -219,6 +229,8 @@ impl Pipeline {
                     self.push_score(score)?;
                 }
                 let deltas = self.speller.push(&self.turn.model.tokenizer, token);
+                self.turn.trace.drew(&self.turn.model.tokenizer, token);
+                self.turn.trace.raw(&deltas);
                 let deltas = self.filters.push(deltas).await?;
                 self.events_memory.grow(deltas.heap_size())?;
                 return Ok(self
@@ -268,7 +280,9 @@ impl Pipeline {
 
     async fn finish(&mut self, mut ending: Ending) -> Result<(), Error> {
         if let Ending::Reason(reason) = &mut ending {
-            let held = self.filters.finish(self.speller.flush()).await?;
+            let last = self.speller.flush();
+            self.turn.trace.raw(&last);
+            let held = self.filters.finish(last).await?;
             self.events_memory.grow(held.heap_size())?;
             if let Some(given) = self.turn.stop_reason() {
                 given.clone_into(reason);
@@ -299,7 +313,8 @@ pub(crate) async fn rehearse(
     let options = Options::parse("", MemoryLease::new(scope.account()))?;
     let hello = vec![Segment::Text("Hello".to_owned())];
     let (prompt, _) = model.tokenize(scope.account(), hello).await?;
-    let turn = Turn::new(model.clone(), Vec::new(), prompt, options, Seal::of(chain));
+    let (seal, untraced) = (Seal::of(chain), GenerationTrace::default());
+    let turn = Turn::new(model.clone(), Vec::new(), prompt, options, seal, untraced);
     Filters::begin(scope, &chain.formatters, &turn).await?;
     Policies::begin(scope, &chain.samplers, &turn).await?;
     Ok(())

@@ -9,6 +9,7 @@ use wasmtime::component::{Resource, ResourceAny};
 use super::SharedTurn;
 use crate::bindings::policies;
 use crate::instance::{Instance, borrow};
+use crate::trace::GenerationTrace;
 use crate::{Error, Guard, Plugin, Scope};
 
 /// Stages run on the engine's thread, where every tenant waits for them and none pays, and some
@@ -29,12 +30,13 @@ pub struct PlanDraft {
     last_policies: Vec<usize>,
     /// The kinds of the stages that the tenant's own samplers have added.
     own_stages: Vec<Discriminant<Stage>>,
+    trace: GenerationTrace,
 }
 
 impl PlanDraft {
-    pub(crate) fn push(&mut self, stage: Stage, is_own: bool) -> Result<(), Error> {
+    pub(crate) fn push(&mut self, stage: Stage, sampler: &Plugin) -> Result<(), Error> {
         let kind = discriminant(&stage);
-        let is_counted = is_own && !matches!(stage, Stage::Bias(_));
+        let is_counted = sampler.is_own() && !matches!(stage, Stage::Bias(_));
         let earlier = self.own_stages.iter().filter(|&&other| other == kind);
         if is_counted && earlier.count() >= MAX_OWN_STAGES_OF_A_KIND {
             return Err(Error::invalid(format!(
@@ -43,11 +45,14 @@ impl PlanDraft {
             )));
         }
         self.plan.push(stage, self.vocab_size)?;
+        if let Some(stage) = self.plan.stages().last() {
+            self.trace.stage(sampler, stage);
+        }
         self.own_stages.extend(is_counted.then_some(kind));
         Ok(())
     }
 
-    pub(crate) fn step_by_step(&mut self, is_last: bool) -> Result<(), Error> {
+    pub(crate) fn step_by_step(&mut self, is_last: bool, sampler: &Plugin) -> Result<(), Error> {
         if self.has_step {
             return Err(Error::invalid(
                 "a sampler may call `step-by-step` only once",
@@ -60,10 +65,12 @@ impl PlanDraft {
                 .push(Stage::Policy(self.policy), self.vocab_size)?;
         }
         self.has_step = true;
+        self.trace.step_by_step(sampler, is_last);
         Ok(())
     }
 
-    pub(crate) fn set_seed(&mut self, seed: u64) {
+    pub(crate) fn set_seed(&mut self, seed: u64, sampler: &Plugin) {
+        self.trace.seed(sampler, seed);
         self.plan.set_seed(seed);
     }
 }
@@ -92,10 +99,12 @@ impl Policies {
             has_step: false,
             last_policies: Vec::new(),
             own_stages: Vec::new(),
+            trace: shared.trace.clone(),
         };
         for sampler in samplers.iter().filter(|one| shared.concerns(one)) {
             (draft.policy, draft.has_step) = (policies.len(), false);
-            let mut instance = Instance::<policies::Guest>::start(scope, sampler).await?;
+            let mut instance =
+                Instance::<policies::Guest>::start_for(scope, sampler, &shared.trace).await?;
             let (turn, plan) = (instance.keep(shared.clone())?, instance.keep(draft)?);
             let store = &mut instance.store;
             let call = instance
@@ -111,7 +120,7 @@ impl Policies {
                         allowed.inspect_err(|error| instance.warden.hand_over(error))?;
                     }
                     if !draft.has_step {
-                        draft.step_by_step(false)?;
+                        draft.step_by_step(false, sampler)?;
                     }
                     policies.push(Policy {
                         instance,

@@ -6,6 +6,7 @@ use crate::bindings::renderer;
 use crate::bindings::types::{Conversation, Part, Segment};
 use crate::images::check_readable;
 use crate::instance::{Instance, borrow};
+use crate::trace::GenerationTrace;
 use crate::{Error, Guard, Plugin, Scope, ServedModel};
 
 /// Asks each template in turn, until one serves the model.
@@ -14,6 +15,7 @@ pub(crate) async fn render(
     model: &Arc<ServedModel>,
     templates: &[Arc<Plugin>],
     conversation: &Conversation,
+    trace: &GenerationTrace,
 ) -> Result<Vec<Segment>, Error> {
     for part in conversation
         .messages
@@ -25,13 +27,14 @@ pub(crate) async fn render(
         }
     }
     for template in templates {
-        let mut instance = Instance::<renderer::Guest>::start(scope, template).await?;
+        let mut instance = Instance::<renderer::Guest>::start_for(scope, template, trace).await?;
         let handle = instance.keep(model.clone())?;
         let (store, warden) = (&mut instance.store, &instance.warden);
         let call = instance
             .functions
             .call_render(store, borrow(&handle), conversation);
         if let Some(prompt) = warden.run_fallible(call).await? {
+            trace.segments(Some(template), &prompt);
             check(scope, model, &prompt)
                 .map_err(|error| warden.blame(Guard::Contract, &error.message))?;
             return Ok(prompt);

@@ -6,6 +6,7 @@ use parking_lot::Mutex;
 
 use super::options::{HostOptions, Options};
 use super::seal::Seal;
+use crate::trace::GenerationTrace;
 use crate::{Error, Guard, Plugin, ServedModel};
 
 const MAX_REASON_BYTES: usize = 256;
@@ -19,6 +20,7 @@ pub struct Turn {
     pub(crate) tools: Vec<String>,
     pub(crate) prompt: Vec<u32>,
     pub(super) seal: Seal,
+    pub(super) trace: GenerationTrace,
     settings: Mutex<Settings>,
     stop_reason: OnceLock<String>,
 }
@@ -35,6 +37,7 @@ impl Turn {
         prompt: Vec<u32>,
         options: Options,
         seal: Seal,
+        trace: GenerationTrace,
     ) -> SharedTurn {
         let settled = false;
         Arc::new(Self {
@@ -42,6 +45,7 @@ impl Turn {
             tools,
             prompt,
             seal,
+            trace,
             settings: Mutex::new(Settings { options, settled }),
             stop_reason: OnceLock::new(),
         })
@@ -58,14 +62,20 @@ impl Turn {
     }
 
     /// A tenant's own plugin may set no more than a client may, where a plugin is required.
-    pub(crate) fn set_option(&self, key: String, value: &str, is_own: bool) -> Result<(), Error> {
+    pub(crate) fn set_option(
+        &self,
+        key: String,
+        value: &str,
+        plugin: &Plugin,
+    ) -> Result<(), Error> {
         let mut settings = self.settings.lock();
         if settings.settled {
             return Err(Error::invalid("options can be set only in `begin`"));
         }
-        settings
-            .options
-            .set(key, value, is_own.then_some(&self.seal))
+        let seal = plugin.is_own().then_some(&self.seal);
+        settings.options.set(key.clone(), value, seal)?;
+        self.trace.set_option(plugin, &key, value);
+        Ok(())
     }
 
     /// Ends the time for setting options, and returns those that the host reads.

@@ -28,8 +28,8 @@ impl HostTurn for Guest {
     }
 
     fn set_option(&mut self, turn: Turn, key: String, value: String) -> Fallible<()> {
-        let is_own = self.plugin().is_own();
-        self.hand_over(self.table.get(&turn)?.set_option(key, &value, is_own))
+        let turn = self.table.get(&turn)?;
+        self.hand_over(turn.set_option(key, &value, self.plugin()))
     }
 
     fn tools(&mut self, turn: Turn) -> Result<Vec<String>> {
@@ -57,8 +57,7 @@ impl HostTurn for Guest {
 
 impl Guest {
     fn push_stage(&mut self, plan: &Plan, stage: Stage) -> Fallible<()> {
-        let is_own = self.plugin().is_own();
-        let pushed = self.table.get_mut(plan)?.push(stage, is_own);
+        let pushed = self.table.get_mut(plan)?.push(stage, &self.warden.plugin);
         self.checked(pushed)
     }
 
@@ -105,15 +104,18 @@ impl HostPlan for Guest {
     }
 
     fn step_by_step(&mut self, plan: Plan) -> Fallible<()> {
-        Ok(self.table.get_mut(&plan)?.step_by_step(false))
+        let draft = self.table.get_mut(&plan)?;
+        Ok(draft.step_by_step(false, &self.warden.plugin))
     }
 
     fn step_by_step_last(&mut self, plan: Plan) -> Fallible<()> {
-        Ok(self.table.get_mut(&plan)?.step_by_step(true))
+        let draft = self.table.get_mut(&plan)?;
+        Ok(draft.step_by_step(true, &self.warden.plugin))
     }
 
     fn seed(&mut self, plan: Plan, value: u64) -> Result<()> {
-        self.table.get_mut(&plan)?.set_seed(value);
+        let draft = self.table.get_mut(&plan)?;
+        draft.set_seed(value, &self.warden.plugin);
         Ok(())
     }
 

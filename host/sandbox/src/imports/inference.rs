@@ -16,7 +16,8 @@ use crate::images;
 use crate::instance::Guest;
 use crate::model::SharedModel;
 use crate::plugin::Pick;
-use crate::{Error, Guard, encoding};
+use crate::trace::GenerationTrace;
+use crate::{Error, GenerationKind, Guard, encoding};
 
 /// How much of an unknown name an error repeats.
 const MAX_QUOTED_CHARS: usize = 200;
@@ -58,14 +59,21 @@ impl Host for Guest {
         };
         // In a task of its own, the template's time is not counted as this plugin's.
         let mut task = JoinSet::new();
+        let trace = GenerationTrace::begin(&scope, GenerationKind::Render, &model);
+        trace.conversation(&conversation);
+        let in_task = trace.clone();
         task.spawn(async move {
             model.check_task(Task::Generate)?;
             let chain = scope.plugins.chain(model.name(), &Pick::default())?;
-            let render = generation::render(&scope, &model, &chain.templates, &conversation);
+            in_task.chain(&chain);
+            let templates = &chain.templates;
+            let render = generation::render(&scope, &model, templates, &conversation, &in_task);
             scope.account().throttle.run(render).await
         });
         let rendered = task.join_next().await.and_then(|joined| joined.ok());
-        self.hand_over(rendered.unwrap_or_else(|| Err(Error::interrupted())))
+        let rendered = rendered.unwrap_or_else(|| Err(Error::interrupted()));
+        trace.returned(&rendered);
+        self.hand_over(rendered)
     }
 
     async fn chat(
@@ -121,7 +129,10 @@ impl Host for Guest {
         options: String,
     ) -> Fallible<Vec<Embedding>> {
         let (scope, model) = (self.scope().clone(), self.table.get(&model)?.clone());
-        let embeddings = encoding::embed(&scope, &model, inputs, &options).await;
+        let trace = GenerationTrace::begin(&scope, GenerationKind::Embed, &model);
+        trace.options(&options);
+        let embeddings = encoding::embed(&scope, &model, inputs, &options, &trace).await;
+        trace.returned(&embeddings);
         self.hand_over_outputs(embeddings)
     }
 
@@ -133,7 +144,10 @@ impl Host for Guest {
         options: String,
     ) -> Fallible<Vec<Relevance>> {
         let (scope, model) = (self.scope().clone(), self.table.get(&model)?.clone());
-        let scores = encoding::rank(&scope, &model, query, documents, &options).await;
+        let trace = GenerationTrace::begin(&scope, GenerationKind::Rank, &model);
+        trace.options(&options);
+        let scores = encoding::rank(&scope, &model, query, documents, &options, &trace).await;
+        trace.returned(&scores);
         self.hand_over_outputs(scores)
     }
 }
@@ -160,7 +174,11 @@ impl Guest {
             ))));
         }
         let model = self.table.get(&model)?.clone();
-        let started = Generation::start(self.scope().clone(), model, input, options).await;
+        let trace = input.trace(self.scope(), &model);
+        trace.options(&options);
+        let starting =
+            Generation::start(self.scope().clone(), model, input, options, trace.clone());
+        let started = starting.await.inspect_err(|error| trace.failed(error));
         self.generations += usize::from(started.is_ok());
         self.hand_over_handle(started)
     }

@@ -1,5 +1,6 @@
 //! One plugin, instantiated for one request, under its limits.
 
+mod log;
 mod memory;
 mod meter;
 mod ticker;
@@ -16,8 +17,10 @@ pub(crate) use ticker::Ticker;
 pub(crate) use warden::Warden;
 
 use crate::account::MemoryLease;
+use crate::logs::OutputLog;
 use crate::plugin::Functions;
-use crate::{Error, Guard, Plugin, Scope};
+use crate::trace::GenerationTrace;
+use crate::{Error, Guard, LogSource, Plugin, Scope};
 
 /// The most bytes that WASI makes for one request for randomness.
 const MAX_RANDOM_BYTES: u64 = 1 << 20;
@@ -47,9 +50,11 @@ impl Guest {
 
 impl WasiView for Guest {
     fn ctx(&mut self) -> WasiCtxView<'_> {
-        // The default context has no files, arguments, environment or standard streams.
+        // The default context has no files, arguments, environment or input.
         let empty = || {
             WasiCtx::builder()
+                .stdout(OutputLog(self.warden.clone(), LogSource::Stdout))
+                .stderr(OutputLog(self.warden.clone(), LogSource::Stderr))
                 .allow_tcp(false)
                 .allow_udp(false)
                 .allow_ip_name_lookup(false)
@@ -88,6 +93,15 @@ impl<F: Functions> Instance<F> {
     /// Instantiates a plugin, or refuses at once if there is no room for it.
     pub(crate) async fn start(scope: &Arc<Scope>, plugin: &Arc<Plugin>) -> Result<Self, Error> {
         Self::start_under(Warden::new(scope, plugin)).await
+    }
+
+    /// As [`Instance::start`], for one that works on a generation.
+    pub(crate) async fn start_for(
+        scope: &Arc<Scope>,
+        plugin: &Arc<Plugin>,
+        generation: &GenerationTrace,
+    ) -> Result<Self, Error> {
+        Self::start_under(Warden::for_generation(scope, plugin, generation.index())).await
     }
 
     /// As [`Instance::start`], for a caller that keeps the warden.

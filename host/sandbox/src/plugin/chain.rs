@@ -26,6 +26,7 @@ pub(crate) struct Chain {
     pub(crate) formatters: Vec<Arc<Plugin>>,
     /// One of the plugins that are required, if any is.
     pub(crate) required: Option<String>,
+    pub(crate) requires_template: bool,
 }
 
 impl Chain {
@@ -75,6 +76,7 @@ impl PluginSet {
             samplers: choose(Kind::Sampler, samplers, pick.samplers.as_deref())?,
             formatters: choose(Kind::Formatter, formatters, pick.formatters.as_deref())?,
             required: binding.required.first().cloned(),
+            requires_template: (required.iter()).any(|one| one.manifest().kind == Kind::Template),
         })
     }
 }

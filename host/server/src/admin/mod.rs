@@ -9,10 +9,12 @@ mod error;
 mod extract;
 mod guard;
 mod keys;
+mod logs;
 mod models;
 mod openapi;
 mod plugins;
 mod tenants;
+mod traces;
 mod usage;
 
 use std::sync::Arc;
@@ -38,6 +40,8 @@ pub fn router() -> Router<Arc<App>> {
         .merge(canary::routes())
         .merge(bindings::routes())
         .merge(models::routes())
+        .merge(logs::routes())
+        .merge(traces::routes())
         .merge(usage::routes())
         .merge(audit::routes());
     openapi::with_document(routes)

@@ -82,7 +82,11 @@ struct Rollback {
 }
 
 /// The tenant whose plugins a request is about, or `None` for the operator's.
-fn owner(app: &App, caller: &Caller, named: Option<&str>) -> Result<Option<Arc<Tenant>>, ApiError> {
+pub(super) fn owner(
+    app: &App,
+    caller: &Caller,
+    named: Option<&str>,
+) -> Result<Option<Arc<Tenant>>, ApiError> {
     match (caller.tenant(), named) {
         (Some(own), Some(name)) if own.name() != name => Err(ApiError::forbidden(
             "a tenant's key reaches only that tenant's plugins",

@@ -113,6 +113,11 @@ impl Client {
         self.is_tenant
     }
 
+    /// Whether `--json` was given.
+    pub fn prints_json(&self) -> bool {
+        self.prints_json
+    }
+
     /// Each part of `path` is one segment, whatever it holds.
     pub fn get(&self, path: &[&str]) -> Call<'_> {
         self.call(Method::GET, path)

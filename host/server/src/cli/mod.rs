@@ -4,10 +4,12 @@ pub mod audit;
 pub mod binding;
 mod client;
 pub mod key;
+pub mod logs;
 pub mod model;
 pub mod plugin;
 mod table;
 pub mod tenant;
+pub mod trace;
 pub mod usage;
 
 pub use client::{Client, Connection};

@@ -47,6 +47,8 @@ enum Action {
     List,
     /// Show a plugin's manifest, settings and kept versions
     Inspect(Named),
+    /// Show a plugin's recent log lines and failures
+    Logs(super::logs::LogsArgs),
     /// Change a plugin's settings
     Configure {
         #[command(flatten)]
@@ -157,6 +159,7 @@ pub fn run(args: PluginArgs) -> Result<()> {
         }
         Action::List => client.get(&["plugins"]),
         Action::Inspect(plugin) => client.get(&["plugins", &plugin.name]),
+        Action::Logs(args) => return super::logs::run(args, &client, tenant.as_deref()),
         Action::Configure { plugin, settings } => {
             patch(&plugin.name, json!({ "settings": object(settings) }))
         }

@@ -95,6 +95,16 @@ struct Settings {
     #[arg(long, value_name = "BOOL", num_args = 0..=1, require_equals = true)]
     #[arg(default_missing_value = "true")]
     may_upload: Option<bool>,
+
+    /// Let it ask for traces and read them, as it may at first; --may-trace=false takes that back
+    #[arg(long, value_name = "BOOL", num_args = 0..=1, require_equals = true)]
+    #[arg(default_missing_value = "true")]
+    may_trace: Option<bool>,
+
+    /// Trace all of its requests and jobs, asked or not; --trace-all=false ends that
+    #[arg(long, value_name = "BOOL", num_args = 0..=1, require_equals = true)]
+    #[arg(default_missing_value = "true")]
+    trace_all: Option<bool>,
 }
 
 /// Runs the command.
@@ -148,6 +158,8 @@ impl Settings {
             ("monthly_tokens", self.monthly_tokens),
             ("weight", self.weight.map(Value::from)),
             ("may_upload", self.may_upload.map(Value::from)),
+            ("may_trace", self.may_trace.map(Value::from)),
+            ("trace_all", self.trace_all.map(Value::from)),
         ];
         let given = |(key, value): (&'static str, Option<Value>)| Some((key, value?));
         all.into_iter().filter_map(given).collect()

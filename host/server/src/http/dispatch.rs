@@ -1,6 +1,7 @@
 //! From a request to the plugin that answers it, or that words its refusal.
 
 use std::sync::Arc;
+use std::time::Instant;
 
 use axum::body::Body;
 use axum::extract::{Request, State};
@@ -9,7 +10,7 @@ use axum::http::{HeaderValue, header};
 use axum::response::{IntoResponse, Response};
 use bytes::Bytes;
 use http_body_util::BodyExt;
-use sconce_sandbox::{Error, Lookup, Models, Route, Scope, Tenancy};
+use sconce_sandbox::{Error, Lookup, Models, Recorder, Route, Scope, Tenancy};
 
 use super::{App, Area, RequestId, Serving, Site, Terms, Unread, credentials};
 use crate::admin::ApiError;
@@ -67,6 +68,7 @@ struct Call<'a> {
     parts: Parts,
     visit: Arc<Visit>,
     view: View,
+    began: Instant,
 }
 
 impl<'a> Call<'a> {
@@ -76,6 +78,7 @@ impl<'a> Call<'a> {
         let body = Unread::new(&parts.headers, body);
         let call = Self {
             view: app.live.view(visit.tenant()),
+            began: Instant::now(),
             app,
             id,
             parts,
@@ -116,7 +119,14 @@ impl<'a> Call<'a> {
         Ok((place, body))
     }
 
+    /// `None` unless the request is to be traced.
+    fn recorder(&self) -> Option<Arc<Recorder>> {
+        let (observer, tenant) = (&self.app.observer, self.visit.tenant());
+        observer.recorder(&self.id, tenant, Some(&self.parts), self.began)
+    }
+
     async fn serve(self, route: Arc<Route>, place: Place, body: Bytes) -> Response {
+        let recorder = self.recorder();
         let View {
             plugins,
             models,
@@ -124,6 +134,7 @@ impl<'a> Call<'a> {
         } = self.view;
         let sandbox = self.app.sandbox.clone();
         let scope = Scope::new(sandbox, plugins, models, self.visit, &self.id, watcher);
+        scope.trace_with(recorder);
         let held = (place, Serving::of(&self.parts.extensions));
         let request = sconce_sandbox::Request::new(self.parts, body);
         let response = sconce_sandbox::serve(scope, route, request).await;
@@ -138,6 +149,7 @@ impl<'a> Call<'a> {
     /// Has the plugin that owns the path or the port word the error, if there is one.
     async fn refuse(self, error: Error) -> Response {
         self.visit.count_refusal(&error);
+        let recorder = self.recorder();
         let retry_after = ApiError::from(error.clone()).retry_after;
         let site = Some(self.site()).filter(|site| !site.is_main());
         let of_the_port = || self.view.plugins.first_route_on(&site?.0);
@@ -153,6 +165,7 @@ impl<'a> Call<'a> {
                     &self.id,
                     None,
                 );
+                scope.trace_with(recorder);
                 let request = sconce_sandbox::Request::new(self.parts, Bytes::new());
                 sconce_sandbox::refuse(scope, route, request, error).await
             }
@@ -165,6 +178,9 @@ impl<'a> Call<'a> {
                     error = error.code,
                     "request"
                 );
+                if let Some(recorder) = recorder {
+                    recorder.ended(error.status, Some(&error));
+                }
                 sconce_sandbox::plain_error(&error)
             }
         };

@@ -35,6 +35,7 @@ use crate::access::Access;
 use crate::admin::{self, ApiError};
 use crate::live::Live;
 use crate::metrics;
+use crate::observe::Observer;
 
 /// The paths that no plugin may take, each with all that is below it.
 pub const HOST_PATHS: &[&str] = &[
@@ -49,6 +50,8 @@ pub struct App {
     pub live: Arc<Live>,
     /// Who may use them.
     pub access: Arc<Access>,
+    /// Which of their requests are traced.
+    pub observer: Observer,
     /// The limits on clients.
     pub limits: HttpLimits,
 }

@@ -1,7 +1,7 @@
 //! One attempt at a job: whether it may start, and what its outcome means for the job.
 
 use std::sync::Arc;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use sconce_sandbox::{Error, Guard, Plugin, Scope, run_job};
 use sconce_store::{Claimed, Ending, ValueSpace};
@@ -32,6 +32,7 @@ impl Attempt {
         let (visit, id) = (Visit::for_job(&app.access, tenant), RequestId::new());
         let (sandbox, plugins) = (app.sandbox.clone(), view.plugins);
         let scope = Scope::new(sandbox, plugins, view.models, visit, &id.0, view.watcher);
+        scope.trace_with(app.observer.recorder(&id.0, tenant, None, Instant::now()));
         Some(Self { scope, plugin })
     }
 

@@ -5,6 +5,7 @@
 
 mod family;
 mod page;
+mod picker;
 
 use std::borrow::Cow;
 
@@ -32,6 +33,7 @@ pub struct Metrics {
     request_time: Family<Histogram, 2>,
     queue_time: Family<Histogram, 1>,
     first_token_time: Family<Histogram, 1>,
+    output_token_time: Family<Histogram, 1>,
     tokens: Family<Counter, 2>,
     plugin_runs: Family<Counter, 2>,
     plugin_cpu: Family<Counter<f64>, 1>,
@@ -80,6 +82,12 @@ impl Metrics {
                 most,
                 "From the end of a request's body to its first token.",
             ),
+            output_token_time: Family::new(
+                "time_per_output_token_seconds",
+                ["model"],
+                most,
+                "The mean time between the tokens of a request with one generation.",
+            ),
             tokens: Family::new(
                 "tokens",
                 ["model", "kind"],
@@ -107,13 +115,14 @@ impl Metrics {
         }
     }
 
-    fn families(&self) -> [&dyn AnyFamily; 9] {
+    fn families(&self) -> [&dyn AnyFamily; 10] {
         [
             &self.requests,
             &self.refusals,
             &self.request_time,
             &self.queue_time,
             &self.first_token_time,
+            &self.output_token_time,
             &self.tokens,
             &self.plugin_runs,
             &self.plugin_cpu,
@@ -136,9 +145,15 @@ impl Metrics {
         self.requests.with([&plugin, route, model, &status]).inc();
         let seconds = end.elapsed.as_secs_f64();
         self.request_time.with([&plugin, model]).observe(seconds);
+        let later_tokens = end.usage.output_tokens.saturating_sub(1);
+        let first_token =
+            (end.first_token).filter(|_| end.usage.generations == 1 && later_tokens > 0);
+        let decoding = first_token.map(|first| end.elapsed.saturating_sub(first));
+        let per_token = decoding.map(|time| time.div_f64(later_tokens as f64));
         for (family, time) in [
             (&self.queue_time, end.queued),
             (&self.first_token_time, end.first_token),
+            (&self.output_token_time, per_token),
         ] {
             if let Some(time) = time {
                 family.with([model]).observe(time.as_secs_f64());

@@ -12,11 +12,12 @@ use prometheus_client::metrics::MetricType::{self, Counter, Gauge};
 use prometheus_client::registry::Registry;
 use sconce_engine::Stats;
 
+use super::picker;
 use crate::admin::ApiError;
 use crate::http::{App, credentials};
 use crate::tenants::Tenant;
 
-const OPENMETRICS: &str = "application/openmetrics-text; version=1.0.0; charset=utf-8";
+const PROMETHEUS_TEXT: &str = "text/plain; version=0.0.4; charset=utf-8";
 
 /// A value that is read at each scrape: its name, type and help, and how to read it.
 type Reading<T> = (&'static str, MetricType, &'static str, fn(&T) -> f64);
@@ -72,7 +73,7 @@ pub async fn scrape(
     let text = text
         .and_then(Result::ok)
         .ok_or_else(ApiError::interrupted)?;
-    Ok(([(header::CONTENT_TYPE, OPENMETRICS)], text))
+    Ok(([(header::CONTENT_TYPE, PROMETHEUS_TEXT)], text))
 }
 
 struct Page {
@@ -82,10 +83,14 @@ struct Page {
 
 impl Page {
     fn write(self) -> Result<String, fmt::Error> {
+        let models = self.app.live.models();
+        let stats = Vec::from_iter(models.iter().map(|model| model.engine().stats()));
         let mut registry = Registry::with_prefix("sconce");
         registry.register_collector(Box::new(self));
         let mut page = String::new();
-        text::encode(&mut page, &registry).map(|()| page)
+        text::encode_registry(&mut page, &registry)?;
+        let mut page = with_counters_named_in_full(&page);
+        picker::write(&mut page, &stats).map(|()| page)
     }
 
     fn encode_tenants(&self, encoder: &mut DescriptorEncoder) -> fmt::Result {
@@ -129,6 +134,25 @@ impl fmt::Debug for Page {
     fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
         formatter.debug_struct("Page").finish_non_exhaustive()
     }
+}
+
+/// The encoder writes OpenMetrics, where a counter's `HELP` and `TYPE` lack the `_total` of its
+/// series. Readers of Prometheus's own format, the endpoint picker among them, need it there.
+fn with_counters_named_in_full(page: &str) -> String {
+    let mut named = String::with_capacity(page.len());
+    let mut lines = page.split_inclusive('\n').peekable();
+    while let Some(line) = lines.next() {
+        let next_type = lines.peek().and_then(|next| next.strip_prefix("# TYPE "));
+        match next_type.and_then(|rest| rest.strip_suffix(" counter\n")) {
+            Some(name) => {
+                for line in [Some(line), lines.next()].into_iter().flatten() {
+                    named += &line.replacen(name, &format!("{name}_total"), 1);
+                }
+            }
+            None => named += line,
+        }
+    }
+    named
 }
 
 fn encode_readings<T>(

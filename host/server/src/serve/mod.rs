@@ -19,6 +19,7 @@ use crate::http::{self, App, Ports, StopSignals};
 use crate::jobs::{JobArgs, Queues, Runner};
 use crate::live::{Declared, Live, LiveArgs};
 use crate::model_args::ModelArgs;
+use crate::observe::{Observer, TelemetryArgs};
 use crate::values::PluginValues;
 use limit_args::LimitArgs;
 
@@ -59,6 +60,9 @@ pub struct ServeArgs {
 
     #[command(flatten)]
     job_args: JobArgs,
+
+    #[command(flatten)]
+    telemetry_args: TelemetryArgs,
 }
 
 /// Serves until a signal says to stop.
@@ -94,6 +98,11 @@ async fn serve(args: ServeArgs, tables: Tables) -> Result<()> {
 
     let signals = StopSignals::new().context("cannot listen for signals")?;
     let app = Arc::new(App {
+        observer: Observer::start(
+            &args.telemetry_args,
+            access.tenants.clone(),
+            sandbox.clone(),
+        ),
         sandbox,
         live,
         access,
@@ -104,6 +113,7 @@ async fn serve(args: ServeArgs, tables: Tables) -> Result<()> {
     let outcome = http::serve(doors, app.clone(), signals).await;
     jobs.stop().await;
     app.access.close().await;
+    app.observer.close().await;
     // Otherwise their engines would still be freeing a GPU while the process exits.
     std::mem::forget(app.live.models());
     outcome

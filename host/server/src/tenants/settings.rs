@@ -36,6 +36,10 @@ pub struct TenantSettings {
     pub weight: u32,
     /// Whether it may upload plugins of its own.
     pub may_upload: bool,
+    /// Whether it may ask for traces of its requests, and read them.
+    pub may_trace: bool,
+    /// Whether all of its requests and jobs are traced, asked or not.
+    pub trace_all: bool,
 }
 
 impl Default for TenantSettings {
@@ -50,6 +54,8 @@ impl Default for TenantSettings {
             monthly_tokens: None,
             weight: 1,
             may_upload: false,
+            may_trace: true,
+            trace_all: false,
         }
     }
 }
@@ -114,8 +120,8 @@ fn checked(key: &str, value: &Value) -> Result<Value, ApiError> {
         ("models" | "plugins", _) => Err(format!(
             "a list of at most {MAX_NAMES} names, each of 1 to {MAX_NAME_BYTES} bytes"
         )),
-        ("may_upload", Value::Bool(_)) => Ok(value.clone()),
-        ("may_upload", _) => Err("true or false".to_owned()),
+        ("may_upload" | "may_trace" | "trace_all", Value::Bool(_)) => Ok(value.clone()),
+        ("may_upload" | "may_trace" | "trace_all", _) => Err("true or false".to_owned()),
         ("weight", _) => number(1, MAX_WEIGHT),
         ("monthly_tokens", _) => number(0, MAX_LIMIT),
         _ => number(1, MAX_LIMIT),

@@ -12,6 +12,8 @@ mod wasi_bindings;
 use sconce_sdk::inference::{self, Generation};
 use sconce_sdk::{Api, Error, Request, Response, Result, Segment, Value, json};
 
+use wasi_bindings::wasi::cli::{stderr::get_stderr, stdout::get_stdout};
+
 struct Faulty;
 
 impl Api for Faulty {
@@ -46,6 +48,13 @@ impl Api for Faulty {
 fn misbehave(fault: &str, body: &Value, response: &Response) -> Result<()> {
     match fault {
         "no-response" => return Ok(()),
+        "print-and-panic" => {
+            for (key, stream) in [("stdout", get_stdout()), ("stderr", get_stderr())] {
+                let text = body[key].as_str().unwrap_or_default();
+                stream.blocking_write_and_flush(text.as_bytes()).unwrap();
+            }
+            panic!("as promised");
+        }
         "handles" => loop {
             std::mem::forget(inference::open(None)?);
         },

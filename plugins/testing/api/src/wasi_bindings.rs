@@ -8,6 +8,8 @@ wit_bindgen::generate!({
 
         world uses-wasi {
             import wasi:cli/environment@0.2.0;
+            import wasi:cli/stdout@0.2.0;
+            import wasi:cli/stderr@0.2.0;
             import wasi:filesystem/preopens@0.2.0;
             import wasi:sockets/tcp-create-socket@0.2.0;
         }
@@ -16,6 +18,25 @@ wit_bindgen::generate!({
             interface environment {
                 get-environment: func() -> list<tuple<string, string>>;
                 get-arguments: func() -> list<string>;
+            }
+            interface stdout {
+                use wasi:io/streams@0.2.0.{output-stream};
+                get-stdout: func() -> output-stream;
+            }
+            interface stderr {
+                use wasi:io/streams@0.2.0.{output-stream};
+                get-stderr: func() -> output-stream;
+            }
+        }
+
+        package wasi:io@0.2.0 {
+            interface error { resource error; }
+            interface streams {
+                use error.{error};
+                variant stream-error { last-operation-failed(error), closed }
+                resource output-stream {
+                    blocking-write-and-flush: func(contents: list<u8>) -> result<_, stream-error>;
+                }
             }
         }
 
