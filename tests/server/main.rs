@@ -27,6 +27,7 @@ mod mounts;
 mod onnx;
 mod plugin_logs;
 mod plugin_set;
+mod proxies;
 mod real_model;
 mod requests;
 mod samplers;

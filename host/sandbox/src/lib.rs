@@ -29,6 +29,7 @@ mod sandbox;
 mod scope;
 mod tenancy;
 mod trace;
+mod vet;
 
 pub use account::{Account, AccountStats};
 pub use bindings::jobs::{Counts as JobCounts, Job, State as JobState};
@@ -47,8 +48,8 @@ pub use logs::{LogLevel, LogLine, LogMessage, LogPage, LogSource, PluginLogs};
 pub use model::ServedModel;
 pub use model_list::Models;
 pub use plugin::{
-    Binding, COMPILER_COMMAND, Compiled, Example, Kind, Lookup, Manifest, Mount, MountDefaults,
-    Plugin, PluginFile, PluginSet, Route, Rules, Setup, run_compiler,
+    Binding, COMPILER_COMMAND, Compiled, Contract, Example, Kind, Lookup, Manifest, Mount,
+    MountDefaults, Plugin, PluginFile, PluginSet, Route, Rules, Setup, run_compiler,
 };
 pub use probe::{probe_model, trial};
 pub use sandbox::Sandbox;
@@ -57,3 +58,4 @@ pub use tenancy::{PluginRun, RequestEnd, Tenancy, Unmetered, Usage, Watcher};
 pub use trace::{
     GenerationKind, Keeper, Recorder, SharedTrace, Trace, TraceSummary, TracedGeneration, TracedRun,
 };
+pub use vet::vet;

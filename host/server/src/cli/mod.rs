@@ -13,4 +13,4 @@ pub mod trace;
 pub mod usage;
 
 pub use client::{Client, Connection};
-pub use table::Table;
+pub use table::{Table, printable};
