@@ -19,6 +19,7 @@ mod live;
 mod logging;
 mod metrics;
 mod model_args;
+mod observe;
 mod pull;
 mod registry;
 mod serve;
@@ -75,6 +76,8 @@ enum Command {
     Audit(cli::audit::AuditArgs),
     /// Back up or restore the store, or move it to PostgreSQL
     Store(store_commands::StoreArgs),
+    /// Show a request's way through the plugins, or list the newest traces
+    Trace(cli::trace::TraceArgs),
     /// Measure the engine's speed, or a model's perplexity
     Bench(Box<bench::BenchArgs>),
     /// Show the devices, and check the GPU kernels on them
@@ -118,6 +121,7 @@ fn run() -> anyhow::Result<()> {
         Command::Usage(args) => cli::usage::run(args),
         Command::Audit(args) => cli::audit::run(args),
         Command::Store(args) => store_commands::run(args),
+        Command::Trace(args) => cli::trace::run(args),
         Command::Bench(args) => bench::run(*args),
         Command::Doctor(args) => doctor::run(&args),
         Command::Completions(args) => cli::completions::run(&args, Cli::command()),

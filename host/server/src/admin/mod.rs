@@ -10,10 +10,12 @@ mod extract;
 mod guard;
 mod in_fleet;
 mod keys;
+mod logs;
 mod models;
 mod openapi;
 mod plugins;
 mod tenants;
+mod traces;
 mod usage;
 
 use std::sync::Arc;
@@ -39,6 +41,8 @@ pub fn router() -> Router<Arc<App>> {
         .merge(canary::routes())
         .merge(bindings::routes())
         .merge(models::routes())
+        .merge(logs::routes())
+        .merge(traces::routes())
         .merge(usage::routes())
         .merge(audit::routes());
     openapi::with_document(routes)

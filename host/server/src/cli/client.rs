@@ -160,6 +160,11 @@ impl Client {
         self.is_tenant
     }
 
+    /// Whether `--json` was given.
+    pub fn prints_json(&self) -> bool {
+        self.prints_json
+    }
+
     /// The server's address, with no `/` at its end.
     pub fn url(&self) -> &str {
         self.url.as_str().trim_end_matches('/')

@@ -5,10 +5,12 @@ pub mod binding;
 mod client;
 pub mod completions;
 pub mod key;
+pub mod logs;
 pub mod model;
 pub mod plugin;
 mod table;
 pub mod tenant;
+pub mod trace;
 pub mod usage;
 
 pub use client::{Client, Connection, KEY_VARIABLE, URL_VARIABLE, base_url, http_client, show};

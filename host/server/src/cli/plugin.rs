@@ -53,6 +53,8 @@ enum Action {
     },
     /// List the plugins, and the folder's files that were refused
     List,
+    /// Show a plugin's recent log lines and failures
+    Logs(super::logs::LogsArgs),
     /// Change a plugin's settings
     Configure {
         #[command(flatten)]
@@ -170,6 +172,7 @@ pub fn run(args: PluginArgs) -> Result<()> {
                 .bytes(plugin.bytes)
         }
         Action::List => client.get(&["plugins"]),
+        Action::Logs(args) => return super::logs::run(args, &client, tenant.as_deref()),
         Action::Configure { plugin, settings } => {
             patch(&plugin.name, json!({ "settings": object(settings) }))
         }
