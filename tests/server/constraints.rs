@@ -116,3 +116,26 @@ fn the_schemas_of_hundreds_of_tools_fit() {
     );
     assert!(reply.content().starts_with("tool_7"), "{}", reply.body);
 }
+
+#[test]
+fn a_refusal_tells_a_tools_schema_from_the_answers_however_long_it_is() {
+    let server = Setup::hello().start();
+    // The message is cut before it comes to the schema's title.
+    let key = "k".repeat(3000);
+    let bad = json!({ "type": "object", "properties": { key: { "type": "array", "uniqueItems": true } } });
+    let good = json!({ "type": "object" });
+    for (of_tool, of_answer, param) in [(&bad, &good, "tools"), (&good, &bad, "response_format")] {
+        let function = json!({ "name": "plan", "strict": true, "parameters": of_tool });
+        let schema = json!({ "name": "answer", "schema": merged(of_answer.clone(), json!({ "title": "Answer" })) });
+        let fields = json!({
+            "tools": [{ "type": "function", "function": function }],
+            "response_format": { "type": "json_schema", "json_schema": schema },
+        });
+        let reply = server.chat(&ask("go", fields));
+        assert_contains(
+            &reply.openai_error(400, "invalid_request"),
+            "cannot be used",
+        );
+        assert_eq!(reply.json()["error"]["param"], param);
+    }
+}

@@ -27,7 +27,7 @@ pub use encoding::{Encoded, Encoding};
 pub use engine::{Engine, Stats, wait_for_dropped_engines};
 pub use error::Error;
 pub use generation::{Event, Finish, Generation, MAX_TOP_LOGPROBS, Request, Score};
-pub use grammar::{Constraint, Grammar, MaskJob, Vocabulary};
+pub use grammar::{Constraint, Grammar, MaskJob, Refusal, Vocabulary};
 pub use owner::Owner;
 pub use sampling::{HeldLogits, MAX_STAGES, Pause, Plan, Stage, check_sampling};
 pub use text::{MAX_STOP_BYTES, MAX_STOP_STRINGS, StopStrings, Utf8Stream};

@@ -75,11 +75,8 @@ impl Error {
         if self.detail("param") != "constraint" {
             return self;
         }
-        // A refusal ends with the schema's title, which for a tool is its name.
-        let is_named = |tool: &String| match json::key(tool, "name") {
-            Value::String(name) => self.message.ends_with(&format!("(in `{name}`)")),
-            _ => false,
-        };
+        let title = self.detail("schema_title");
+        let is_named = |tool: &String| title.is_string() && json::key(tool, "name") == title;
         let is_of_tools = (answer.is_none() && !tools.is_empty()) || tools.iter().any(is_named);
         match answer {
             _ if is_of_tools => self.about("tools"),
@@ -125,14 +122,15 @@ mod tests {
     #[test]
     fn a_refused_schema_is_about_the_field_that_held_it() {
         let tools = [r#"{"name": "f"}"#.to_owned()];
-        for (message, answer, count, expected) in [
-            ("too large", None, 1, "tools"),
-            ("bad (in `f`)", Some("format"), 1, "tools"),
-            ("bad (in `Reply`)", Some("format"), 1, "format"),
-            ("bad", Some("constraint"), 1, "constraint"),
-            ("bad", None, 0, "constraint"),
+        for (title, answer, count, expected) in [
+            (None, None, 1, "tools"),
+            (Some("f"), Some("format"), 1, "tools"),
+            (Some("Reply"), Some("format"), 1, "format"),
+            (None, Some("constraint"), 1, "constraint"),
+            (None, None, 0, "constraint"),
         ] {
-            let error = Error::invalid(message).with("param", "constraint");
+            let error = Error::invalid("bad (in `f`)").with("param", "constraint");
+            let error = error.with("schema_title", title);
             let error = error.about_schema(answer, &tools[..count]);
             assert_eq!(error.detail("param"), expected);
         }

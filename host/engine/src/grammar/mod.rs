@@ -19,7 +19,11 @@ use llguidance::TokenParser;
 
 pub(crate) use self::guide::Guide;
 use self::matcher::Matcher;
-pub use self::{guide::MaskJob, source::Constraint, vocabulary::Vocabulary};
+pub use self::{
+    guide::MaskJob,
+    source::{Constraint, Refusal},
+    vocabulary::Vocabulary,
+};
 use crate::Error;
 
 /// The longest part of llguidance's own words in a message. They may quote a whole grammar.
@@ -35,7 +39,8 @@ impl Grammar {
     /// A hostile constraint can take any amount of time, memory and stack. Where that matters, run
     /// [`Constraint::check`] in a process that can be stopped first.
     pub fn compile(constraint: &Constraint, vocabulary: &Vocabulary) -> Result<Self, Error> {
-        let mut parser = constraint.parser(vocabulary)?;
+        let parser = constraint.parser(vocabulary);
+        let mut parser = parser.map_err(|refusal| Error::Invalid(refusal.message))?;
         parser.start_without_prompt();
         let grammar = Self { parser };
         // A grammar that is stuck from the start is refused here, and not in the reply.

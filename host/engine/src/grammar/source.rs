@@ -9,8 +9,7 @@ use llguidance::{ParserFactory, TokenParser, api::TopLevelGrammar, regex_to_lark
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
-use super::{Vocabulary, in_one_line, lark, schema};
-use crate::Error;
+use super::{MAX_CAUSE_CHARS, Vocabulary, in_one_line, lark, schema};
 
 /// How long to search a refused schema for the part at fault.
 const SEARCH_TIME: Duration = Duration::from_secs(1);
@@ -27,15 +26,27 @@ pub enum Constraint {
     Lark(String),
 }
 
+/// Why a constraint cannot be used.
+#[derive(Debug, Serialize, Deserialize)]
+pub struct Refusal {
+    /// For a person.
+    pub message: String,
+    /// The `title` of the schema at fault, since a grammar may have many.
+    pub schema_title: Option<String>,
+}
+
 impl Constraint {
     /// Compiles it and keeps nothing. An [outline](Vocabulary::outline) will do.
-    pub fn check(&self, vocabulary: &Vocabulary) -> Result<(), Error> {
+    pub fn check(&self, vocabulary: &Vocabulary) -> Result<(), Refusal> {
         self.parser(vocabulary).map(drop)
     }
 
-    pub(super) fn parser(&self, vocabulary: &Vocabulary) -> Result<TokenParser, Error> {
-        let refusal = |what, cause: String| format!("the {what} cannot be used: {cause}");
-        let parser = match self {
+    pub(super) fn parser(&self, vocabulary: &Vocabulary) -> Result<TokenParser, Refusal> {
+        let refusal = |what, cause: String| Refusal {
+            message: format!("the {what} cannot be used: {cause}"),
+            schema_title: None,
+        };
+        match self {
             Self::JsonSchema(given) => schema_parser(schema::prepare(given), vocabulary),
             Self::Regex(regex) => {
                 let grammar = match regex.as_str() {
@@ -50,16 +61,14 @@ impl Constraint {
             }
             Self::Lark(given) => {
                 let prepared = lark::prepare(given, &vocabulary.markers);
-                let (grammar, schemas) =
-                    prepared.map_err(|cause| Error::Invalid(refusal("grammar", cause)))?;
+                let (grammar, schemas) = prepared.map_err(|cause| refusal("grammar", cause))?;
                 lark_parser(grammar, vocabulary).map_err(|cause| {
                     let mut alone = schemas.into_iter();
                     let at_fault = alone.find_map(|one| schema_parser(one, vocabulary).err());
                     at_fault.unwrap_or_else(|| refusal("grammar", cause))
                 })
             }
-        };
-        parser.map_err(Error::Invalid)
+        }
     }
 }
 
@@ -73,7 +82,7 @@ fn compile(grammar: TopLevelGrammar, factory: &ParserFactory) -> Result<TokenPar
     parser.map_err(|error| in_one_line(&error.root_cause().to_string()))
 }
 
-fn schema_parser(root: Value, vocabulary: &Vocabulary) -> Result<TokenParser, String> {
+fn schema_parser(root: Value, vocabulary: &Vocabulary) -> Result<TokenParser, Refusal> {
     let attempt = |schema| {
         compile(
             TopLevelGrammar::from_json_schema(schema),
@@ -92,14 +101,14 @@ fn schema_parser(root: Value, vocabulary: &Vocabulary) -> Result<TokenParser, St
             None if cause.starts_with("panic") => "a keyword has a value of the wrong kind".into(),
             None => cause,
         };
-        // A grammar may have many schemas.
-        let title = root["title"]
-            .as_str()
-            .map(|title| format!(" (in `{}`)", in_one_line(title)));
-        format!(
-            "the schema cannot be used at `#{place}`: {cause}{}",
-            title.unwrap_or_default()
-        )
+        let title = root["title"].as_str();
+        let within = title.map_or(String::new(), |title| {
+            format!(" (in `{}`)", in_one_line(title))
+        });
+        Refusal {
+            message: format!("the schema cannot be used at `#{place}`: {cause}{within}"),
+            schema_title: title.map(|title| title.chars().take(MAX_CAUSE_CHARS).collect()),
+        }
     })
 }
 

@@ -9,11 +9,12 @@ use std::process::ExitCode;
 use std::thread;
 use std::time::Duration;
 
-use sconce_engine::{Constraint, Vocabulary};
+use sconce_engine::{Constraint, Refusal, Vocabulary};
 use sconce_models::Tokenizer;
 use serde::{Deserialize, Serialize};
+use serde_json::json;
 
-use super::{markers_of, refusal};
+use super::{CONSTRAINT_OPTION, markers_of, refusal};
 use crate::child::{self, Ending};
 use crate::{Account, Error};
 
@@ -25,6 +26,9 @@ const WALL_TIME: Duration = Duration::from_secs(60);
 const MEMORY_MIB: u64 = 512;
 pub(super) const STACK_BYTES: usize = 16 << 20;
 const MAX_ANSWER_BYTES: usize = 16 << 10;
+
+/// With a title, and however many of them JSON escapes, these fit in an answer.
+const MAX_MESSAGE_CHARS: usize = 2000;
 
 /// What a grammar's size can depend on.
 #[derive(Serialize, Deserialize)]
@@ -56,7 +60,7 @@ pub(super) async fn run(
     match tokio::time::timeout(WALL_TIME, trial).await {
         Ok(Ok(Ending::Answered(cpu, result))) => {
             account.throttle.charge(cpu);
-            result.map(drop).map_err(refusal)
+            read_verdict(&result.map_err(refusal)?)
         }
         Ok(Ok(Ending::OutOfTime)) => Err(too_large(format!("{CPU_TIME:?}"))),
         Ok(Ok(Ending::Crashed(_) | Ending::WroteTooMuch)) => Err(too_large(format!(
@@ -72,22 +76,39 @@ pub(super) async fn run(
     }
 }
 
+fn read_verdict(answer: &[u8]) -> Result<(), Error> {
+    let verdict: Result<(), Refusal> =
+        serde_json::from_slice(answer).map_err(|_| Error::interrupted())?;
+    verdict.map_err(|refused| {
+        let mut extra = json!({ "param": CONSTRAINT_OPTION });
+        if let Some(title) = refused.schema_title {
+            extra["schema_title"] = title.into();
+        }
+        Error::invalid(refused.message).with_extra(&extra)
+    })
+}
+
 /// The child's whole work.
 pub fn run_grammar_trial() -> ExitCode {
     let thread = thread::Builder::new().stack_size(STACK_BYTES);
     let work = || check_from_stdin().map_err(|error| error.to_string());
     match thread.spawn(work).map(|thread| thread.join()) {
-        Ok(Ok(result)) => child::answer(result.map(|()| Vec::new())),
+        Ok(Ok(result)) => child::answer(result),
         _ => ExitCode::from(2),
     }
 }
 
-fn check_from_stdin() -> Result<(), Box<dyn std::error::Error>> {
+/// Returns the verdict as JSON.
+fn check_from_stdin() -> Result<Vec<u8>, Box<dyn std::error::Error>> {
     child::limit_self(CPU_TIME.as_secs(), MEMORY_MIB << 20)?;
     let (mut stdin, mut line) = (io::stdin().lock(), String::new());
     stdin.read_line(&mut line)?;
     let outline: Outline = serde_json::from_str(&line)?;
     let constraint: Constraint = serde_json::from_reader(stdin)?;
     let vocabulary = Vocabulary::outline(outline.vocab_size, &outline.markers)?;
-    Ok(constraint.check(&vocabulary)?)
+    let verdict = constraint.check(&vocabulary).map_err(|refused| Refusal {
+        message: refused.message.chars().take(MAX_MESSAGE_CHARS).collect(),
+        ..refused
+    });
+    Ok(serde_json::to_vec(&verdict)?)
 }
