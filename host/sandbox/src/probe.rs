@@ -28,7 +28,12 @@ pub async fn probe_model(scope: &Arc<Scope>, model: &Arc<ServedModel>) -> Result
 pub async fn trial(scope: &Arc<Scope>, candidate: &Arc<Plugin>) -> Result<(), LoadError> {
     within_limits(scope, async {
         start(scope, candidate).await?;
-        let alone = slice::from_ref(candidate);
+        // Or a bad setting would wait for the first request with the option. The plugin may count
+        // on that option, so here only an error that it returns is held against it.
+        let woken = (candidate.is_dormant() && candidate.has_settings()).then(|| candidate.woken());
+        let is_fault =
+            |error: &Error| error.status >= 500 && (woken.is_none() || error.guard().is_none());
+        let alone = slice::from_ref(woken.as_ref().unwrap_or(candidate));
         let generates = |model: &&Arc<ServedModel>| model.can(Task::Generate);
         for model in scope.models.iter().filter(generates) {
             let mut chain = Chain::default();
@@ -39,7 +44,7 @@ pub async fn trial(scope: &Arc<Scope>, candidate: &Arc<Plugin>) -> Result<(), Lo
                 Kind::Formatter => chain.formatters = alone.to_vec(),
             }
             let begun = generation::rehearse(scope, model, &chain).await;
-            if let Some(error) = begun.err().filter(|error| error.status >= 500) {
+            if let Some(error) = begun.err().filter(is_fault) {
                 return Err(failure("in a trial run,", &error));
             }
         }

@@ -8,6 +8,7 @@ mod models;
 mod own_plugins;
 mod plugins;
 mod restarts;
+mod settings;
 mod swaps;
 
 use serde_json::{Value, json};
@@ -34,7 +35,7 @@ fn variant(package: &str, name: &str, kind: &str, keys: Value) -> Vec<u8> {
 /// A formatter that puts `[VERSION]` after each piece of text, with `config` as further settings.
 fn stamp_with(name: &str, version: &str, config: Value) -> Vec<u8> {
     let config = merged(json!({ "stamp": format!("[{version}]") }), config);
-    let keys = json!({ "version": version, "config": config });
+    let keys = json!({ "version": version, "config": config, "open_config": true });
     variant("faulty-stamp", name, "formatter", keys)
 }
 

@@ -59,7 +59,8 @@ fn a_bad_version_or_setting_leaves_the_old_one_serving() {
     let deep = (0..40).fold(json!(1), |inner, _| json!([inner]));
     for (settings, status, cause) in [
         (json!({ "at_begin": "trap" }), 422, "in a trial run"),
-        (json!({ "stamp": 7 }), 422, "bad plugin setting"),
+        (json!({ "at_begin": 7 }), 422, "bad plugin setting"),
+        (json!({ "stamp": 7 }), 400, "must be a string"),
         (json!({ "deep": deep }), 400, "nested"),
     ] {
         let reply = server.edit("stamp", json!({ "settings": settings }));

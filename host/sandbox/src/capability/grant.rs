@@ -198,6 +198,7 @@ pub(crate) fn origin(url: &Url) -> String {
 }
 
 /// The grants that a plugin's manifest asked for.
+#[derive(Clone)]
 pub(crate) struct Grants(Vec<Grant>);
 
 impl Grants {

@@ -80,9 +80,12 @@ pub struct Manifest {
     /// the generation's options or its own settings.
     #[serde(default)]
     pub only_with: Vec<String>,
-    /// The defaults of its settings.
+    /// Its settings, with their defaults.
     #[serde(default)]
     pub config: Map<String, Value>,
+    /// Whether it takes settings that `config` does not list. With no `config`, it does by default.
+    #[serde(default)]
+    pub open_config: bool,
     /// What the server prints for a new user to try.
     #[serde(default, rename = "example")]
     pub examples: Vec<Example>,
@@ -108,6 +111,9 @@ impl Manifest {
         let mut keys: Map<String, Value> =
             serde_json::from_slice(bytes).map_err(|error| error.to_string())?;
         keys.retain(|_, value| !value.is_null());
+        let lists_no_settings = !keys.contains_key("config");
+        keys.entry("open_config")
+            .or_insert(lists_no_settings.into());
         if let Some(lone) = keys.get_mut("example").filter(|value| !value.is_array()) {
             *lone = Value::Array(vec![lone.take()]);
         }
@@ -176,7 +182,7 @@ mod tests {
                     \"order\":null,\"routes\":null,\"config\":null,\"new\":[1]}";
         let manifest = Manifest::parse(text.as_bytes()).unwrap();
         assert_eq!((manifest.name.as_str(), manifest.order), ("a-1", 0.0));
-        assert!(manifest.config.is_empty());
+        assert!(manifest.config.is_empty() && manifest.open_config);
     }
 
     #[test]

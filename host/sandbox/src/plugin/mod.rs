@@ -47,12 +47,14 @@ pub struct Setup {
 }
 
 /// Compiled code with its setup. It never changes: a new setup makes a new plugin, at little cost.
+#[derive(Clone)]
 pub struct Plugin {
     compiled: Arc<Compiled>,
     /// What `context.config` returns.
     pub(crate) config: String,
     /// Whether its settings have one of the keys in its manifest's `only_with`.
     is_switched_on: bool,
+    has_settings: bool,
     pub(crate) grants: Grants,
     owner: Option<String>,
     mounts: Vec<Mount>,
@@ -66,11 +68,13 @@ impl Plugin {
         for mount in &setup.mounts {
             mount.check(&manifest.name, setup.owner.is_some())?;
         }
+        let has_settings = !setup.settings.is_empty();
         let mut config = manifest.config.clone();
         config.extend(setup.settings);
         let is_set = |key: &String| config.get(key).is_some_and(|value| !value.is_null());
         Ok(Arc::new(Self {
             is_switched_on: manifest.only_with.iter().any(is_set),
+            has_settings,
             compiled: compiled.clone(),
             config: Value::Object(config).to_string(),
             grants,
@@ -112,6 +116,19 @@ impl Plugin {
     /// Whether only a generation's options can give it work.
     pub(crate) fn is_dormant(&self) -> bool {
         !self.is_switched_on && !self.manifest().only_with.is_empty()
+    }
+
+    /// Whether any of its manifest's defaults is replaced.
+    pub fn has_settings(&self) -> bool {
+        self.has_settings
+    }
+
+    /// The same plugin, but asked to begin whatever the options are.
+    pub(crate) fn woken(&self) -> Arc<Self> {
+        Arc::new(Self {
+            is_switched_on: true,
+            ..self.clone()
+        })
     }
 
     /// How many of the pool's slots an instance takes.

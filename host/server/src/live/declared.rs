@@ -97,7 +97,7 @@ pub struct DeclaredPlugin {
     /// The first flag or table that names it.
     pub place: String,
     enabled: Option<bool>,
-    settings: BTreeMap<String, Value>,
+    pub settings: BTreeMap<String, Value>,
     grants: BTreeMap<String, bool>,
     mounts: BTreeMap<String, MountSpec>,
 }

@@ -147,6 +147,7 @@ impl Live {
         candidate.version.needs_mount &= tenant.is_none();
         let subject = Subject::new(tenant, &candidate.name);
         self.check_new_mounts(&subject, edit)?;
+        self.check_settings_for(&subject, &[&candidate.file().manifest], edit)?;
         let add = |record: &mut Record| {
             if record.current().is_none() {
                 self.check_room(&subject)?;
@@ -167,6 +168,7 @@ impl Live {
     ) -> Result<PluginInfo> {
         let subject = Subject::new(tenant, name);
         self.check_new_mounts(&subject, edit)?;
+        self.check_new_settings(&subject, edit).await?;
         let apply = |record: &mut Record| {
             // Checked at each try, since the plugin may be removed during its trial run.
             if edit.grant.iter().flatten().count() > 0 {

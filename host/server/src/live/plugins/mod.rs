@@ -6,6 +6,7 @@ mod files;
 mod mounts;
 mod record;
 mod report;
+mod settings;
 
 use std::sync::Arc;
 
@@ -17,6 +18,7 @@ pub use files::{BuiltIns, Candidate, built_ins};
 pub use mounts::{Location, MountSpec, check_mounts};
 pub use record::{FolderFile, Record, Source};
 pub use report::{PluginDetail, PluginInfo};
+pub use settings::{check_setting, type_of};
 
 use super::{Live, Result, Stored};
 use crate::tenants::Tenant;

@@ -7,9 +7,10 @@ use anyhow::bail;
 use crate::admin::ApiError;
 use crate::config::Placed;
 use crate::live::models::check_alias;
+use crate::live::plugins::{PluginId, check_setting, type_of};
 use crate::live::{Declared, Live, Result, State};
 
-/// One declaration that refers to a plugin or a model, and whether that is there.
+/// One declaration that refers to a plugin, a setting or a model, and whether that is there.
 struct Reference<'a> {
     /// The same from start to start, while the declaration is.
     key: String,
@@ -57,6 +58,13 @@ impl Live {
         for (name, plugin) in &declared.plugins {
             let outcome = check_plugin(&state, name);
             add(format!("plugin {name}"), &plugin.place, outcome);
+            let entry = state.plugins.get(&PluginId::new(None, name));
+            let readers = entry.map_or(Vec::new(), |entry| self.readers(name, entry));
+            for (key, value) in &plugin.settings {
+                // Not the value, which may be a secret.
+                let known_by = format!("setting {name}.{key}: {}", type_of(value));
+                add(known_by, &plugin.place, check_setting(&readers, key, value));
+            }
         }
         for (target, Placed { place, value }) in &declared.bindings {
             let names = Vec::from_iter(value.names()).join(" ");

@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use anyhow::{Result, anyhow, bail};
 use futures::{StreamExt, stream};
-use sconce_sandbox::Models;
+use sconce_sandbox::{Kind, Models};
 
 use crate::admin::ApiError;
 use crate::live::declared::DeclaredPlugin;
@@ -108,8 +108,12 @@ impl Live {
         entry: Result<Entry, ApiError>,
     ) -> Result<State, ApiError> {
         let entry = entry?;
-        // If a built-in template cannot serve a model, that model's own trial will say so.
-        let models = match is_built_in(&entry.record) {
+        // Only its settings can break a built-in plugin. If a built-in template cannot serve a
+        // model, that model's own trial will say so.
+        let may_be_broken = (entry.plugin()).is_some_and(|plugin| {
+            plugin.has_settings() && plugin.manifest().kind != Kind::Template
+        });
+        let models = match is_built_in(&entry.record) && !may_be_broken {
             true => Models::default(),
             false => self.models(),
         };
