@@ -11,6 +11,7 @@ import json
 from collections.abc import Callable
 from functools import partial
 
+import best_of
 import chart
 import engine
 import live
@@ -29,6 +30,7 @@ SECTIONS: dict[str, Callable[[], Figures]] = {
     "idle-plugins": sampling.idle_plugins,
     "prefix-cache": serving.prefix_cache,
     "speculation": serving.speculation,
+    "best-of": best_of.best_of,
     "footprint": serving.footprint,
     "live-plugins": live.plugins,
     "live-models": live.models,

@@ -49,10 +49,5 @@ pub mod formatter {
 }
 
 pub mod job_worker {
-    wit_bindgen::generate!({
-        path: "../../wit",
-        world: "job-worker",
-        pub_export_macro: true,
-        with: { "sconce:plugin/types@1.0.0": crate::bindings::api::sconce::plugin::types },
-    });
+    world!("job-worker");
 }

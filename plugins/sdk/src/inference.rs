@@ -65,6 +65,14 @@ fn from_base64(text: &str) -> Option<Vec<u8>> {
     engine.decode(standard.collect::<Vec<_>>()).ok()
 }
 
+/// Waits for any of several generations, and returns its index with its next events. Returns `None`
+/// once all of them have ended.
+pub fn next_of(generations: &[Generation]) -> Result<Option<(usize, Vec<Event>)>> {
+    let index = ready(&Vec::from_iter(generations)).map(|index| index as usize);
+    let next = |index: usize| Ok((index, generations[index].next()?));
+    index.map(next).transpose()
+}
+
 impl Generation {
     /// Hands each event to `each` as it comes, until the last one or an error.
     pub fn for_each(&self, mut each: impl FnMut(Event) -> Result<()>) -> Result<()> {

@@ -16,6 +16,18 @@ pub fn post_json(url: &str, body: &Value) -> Result<Reply> {
 }
 
 impl Reply {
+    /// Up to `most` more bytes of the body, as text, with U+FFFD for what is not UTF-8.
+    pub fn text(&self, most: u32) -> Result<String> {
+        let mut body = Vec::new();
+        while let left @ 1.. = most - body.len() as u32 {
+            match self.read(left)? {
+                more if more.is_empty() => break,
+                more => body.extend(more),
+            }
+        }
+        Ok(String::from_utf8_lossy(&body).into_owned())
+    }
+
     /// The rest of the body.
     pub fn bytes(&self) -> Result<Vec<u8>> {
         let mut body = Vec::new();

@@ -6,7 +6,7 @@
 use std::mem::take;
 
 use crate::inference::{Event, Generation, Score, Summary};
-use crate::{Delta, Error, Object, Result, json};
+use crate::{Delta, Error, Message, Object, Part, Result, ToolCall, json};
 
 /// Where a protocol needs a call's arguments as an object and the model wrote bad JSON, this key
 /// holds what it wrote. The tool then fails, and the model sees why.
@@ -156,6 +156,20 @@ impl Reply {
         })
     }
 
+    /// The reply as the assistant's turn, for a conversation that goes on.
+    pub fn message(&self) -> Message {
+        let part = |block: &Block| match &block.kind {
+            Kind::Text => Part::Text(block.text.clone()),
+            Kind::Reasoning => Part::Reasoning(block.text.clone()),
+            Kind::Call { id, name } => {
+                let invalid = || Object::from_iter([(INVALID_JSON.into(), json!(block.text))]);
+                let arguments = block.arguments().unwrap_or_else(invalid);
+                Part::ToolCall(ToolCall::new(id, name, arguments))
+            }
+        };
+        Message::new("assistant", self.blocks.iter().map(part).collect())
+    }
+
     /// The summary's reason, but `tool_calls` for a reply that came to its `end` with a call.
     pub fn reason(&self) -> Option<&str> {
         Some(match self.summary.as_ref()?.reason.as_str() {
@@ -235,7 +249,6 @@ impl Reply {
 mod tests {
     use super::Change::{Closed, Finished, Grew, Opened};
     use super::*;
-    use crate::ToolCall;
 
     fn call(id: &str) -> Delta {
         let mut call = ToolCall::new(id, "f", Object::new());
@@ -297,6 +310,16 @@ mod tests {
         let (reply, _) = gather(deltas, "end").unwrap();
         let texts: Vec<_> = reply.blocks.iter().map(|block| &block.text).collect();
         assert_eq!(texts, ["{\"a\":1}", "late"]);
+    }
+
+    #[test]
+    fn a_reply_is_valid_as_history_even_if_it_was_cut_off() {
+        let deltas = vec![Delta::Text("So".into()), call("c"), arguments("{")];
+        let (reply, _) = gather(deltas, "length").unwrap();
+        let arguments = json::object(r#"{"INVALID_JSON": "{"}"#).unwrap();
+        let call = Part::ToolCall(ToolCall::new("c", "f", arguments));
+        let parts = vec![Part::Text("So".into()), call];
+        assert_eq!(reply.message(), Message::new("assistant", parts));
     }
 
     #[test]

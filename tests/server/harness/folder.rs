@@ -7,11 +7,14 @@ use serde_json::Value;
 
 use super::{plugins, repository, toolchain};
 
-const PACKAGES: [&str; 9] = [
+const PACKAGES: [&str; 12] = [
     "example-ask-api",
+    "example-best-of-api",
+    "example-cascade-api",
     "example-no-repeat",
     "example-plain-template",
     "example-remember-api",
+    "example-tool-loop-api",
     "faulty-api",
     "faulty-formatter",
     "faulty-sampler",

@@ -1,4 +1,4 @@
-//! A streaming chat adapter: `POST /ask` with `{"question": "..."}` answers in server-sent events.
+//! A streaming chat adapter. `POST /ask` takes a `question`, and any `history` of messages before it.
 
 use sconce_sdk::inference::{self, Event};
 use sconce_sdk::sse::{self, EventStream};
@@ -9,12 +9,14 @@ struct Ask;
 impl Api for Ask {
     fn handle(request: &Request, response: &Response) -> Result<()> {
         let body = request.json()?;
-        let fields = Fields::new(&body);
-        let question = Message::text("user", fields.require("question", Fields::string)?);
-        let model = inference::open(fields.string("model")?)?;
-        // The whole body goes on as options, so `max_tokens` and every sampler's options just work.
-        let options = json!(body).to_string();
-        let generation = inference::chat(&model, &Conversation::new(vec![question]), &options)?;
+        let body = Fields::new(&body);
+        let question = body.require("question", Fields::string)?;
+        let mut messages = body.messages("history")?.unwrap_or_default();
+        messages.push(Message::text("user", question));
+        let model = inference::open(body.string("model")?)?;
+        // The other fields go on as options, so `max_tokens` and those of every sampler just work.
+        let options = json!(body.except(&["question", "history", "model"])).to_string();
+        let generation = inference::chat(&model, &Conversation::new(messages), &options)?;
 
         EventStream::default().send(response, || {
             generation.for_each(|event| match event {

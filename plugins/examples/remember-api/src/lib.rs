@@ -1,9 +1,9 @@
 //! Chats that the server remembers: `POST /chats/{id}` with `{"say": "..."}` adds a turn, and
 //! `DELETE` forgets the chat. The host keeps each tenant's chats apart.
 
-use sconce_sdk::inference::{self, Event};
 use sconce_sdk::{
-    Api, Conversation, Delta, Fields, Message, Request, Response, Result, Value, json, key_value,
+    Api, Conversation, Fields, Message, Reply, Request, Response, Result, Value, inference, json,
+    key_value,
 };
 
 const DAY_MS: u64 = 24 * 3600 * 1000;
@@ -28,7 +28,9 @@ impl Api for Remember {
             messages.extend([text("user"), text("assistant")]);
         }
         messages.push(Message::text("user", said));
-        let reply = answer(messages, &json!(body).to_string())?;
+        let (model, options) = (inference::open(None)?, json!(body).to_string());
+        let generation = inference::chat(&model, &Conversation::new(messages), &options)?;
+        let reply = Reply::whole(&generation)?.text();
 
         key_value::update_json(id, Some(DAY_MS), |stored| {
             let mut turns = turns(stored);
@@ -41,18 +43,6 @@ impl Api for Remember {
 
 fn turns(stored: Value) -> Vec<Value> {
     stored.as_array().cloned().unwrap_or_default()
-}
-
-fn answer(messages: Vec<Message>, options: &str) -> Result<String> {
-    let model = inference::open(None)?;
-    let mut reply = String::new();
-    inference::chat(&model, &Conversation::new(messages), options)?.for_each(|event| {
-        if let Event::Delta(Delta::Text(text)) = event {
-            reply += &text;
-        }
-        Ok(())
-    })?;
-    Ok(reply)
 }
 
 sconce_sdk::export_api!(Remember);
