@@ -28,6 +28,7 @@ mod metrics;
 mod mounts;
 mod onnx;
 mod plugin_set;
+mod proxies;
 mod real_model;
 mod requests;
 mod samplers;
