@@ -1,4 +1,4 @@
-//! The Rust examples: their own cases, and what cases cannot show.
+//! What the examples' own cases cannot show: the engine's load, and real connections.
 
 use std::io::{BufRead, BufReader, Read, Write};
 use std::net::TcpStream;
@@ -7,31 +7,7 @@ use std::sync::atomic::{AtomicUsize, Ordering::SeqCst};
 
 use serde_json::{Value, json};
 
-use crate::harness::{Server, Setup, ask, mock, plugin, repository, wait_for};
-
-fn passes_its_cases(example: &str) {
-    let server = Setup::hello().file("example.wasm", plugin(&format!("example-{example}")));
-    let cases = repository(&format!("plugins/examples/{example}/tests"));
-    let test = [
-        "plugin",
-        "test",
-        "example.wasm",
-        "--cases",
-        cases.to_str().unwrap(),
-    ];
-    let output = server.start().cli(&test);
-    assert!(output.ok, "{}{}", output.stdout, output.stderr);
-}
-
-#[test]
-fn each_passes_its_cases_and_the_checks() {
-    for folder in repository("plugins/examples").read_dir().unwrap() {
-        let folder = folder.unwrap();
-        if folder.path().join("Cargo.toml").exists() {
-            passes_its_cases(folder.file_name().to_str().unwrap());
-        }
-    }
-}
+use crate::harness::{Server, Setup, ask, mock, wait_for};
 
 #[test]
 fn best_of_runs_its_answers_at_once_and_reads_the_prompt_once() {
