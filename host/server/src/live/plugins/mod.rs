@@ -7,6 +7,7 @@ mod mounts;
 mod record;
 mod report;
 mod settings;
+mod trust;
 
 use std::sync::Arc;
 
