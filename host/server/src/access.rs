@@ -14,10 +14,11 @@ use subtle::ConstantTimeEq;
 
 use crate::audit::AuditLog;
 use crate::data_folder::{DataFolder, FOLDER_VARIABLE};
+use crate::fleet::{DATABASE_VARIABLE, Fleet};
 use crate::http::{Bodies, CorsOrigins, HostCheck, HttpLimits, Proxies, Sender};
 use crate::metrics::Metrics;
 use crate::model_args::bytes;
-use crate::tenants::{Identity, Tenants};
+use crate::tenants::{Identity, Tenants, store_leftovers};
 
 const DEFAULT_BODY_MEMORY: usize = 512 << 20;
 
@@ -28,6 +29,10 @@ pub struct AccessArgs {
     /// Where tenants, keys, plugins and usage are kept [default: `sconce` in the user's data folder]
     #[arg(long, env = FOLDER_VARIABLE, value_name = "DIR")]
     pub data_dir: Option<PathBuf>,
+
+    /// Be one of the replicas that share this PostgreSQL database, given as postgres://...
+    #[arg(long, env = DATABASE_VARIABLE, hide_env_values = true, value_name = "URL")]
+    pub database: Option<String>,
 
     /// When a request needs an API key
     #[arg(long, value_enum, default_value_t, value_name = "WHEN")]
@@ -65,6 +70,8 @@ enum Auth {
 pub struct Access {
     /// What is kept across restarts.
     pub store: Store,
+    /// The other servers that use it, if it is shared.
+    pub fleet: Option<Arc<Fleet>>,
     /// The tenants, with their keys and their usage.
     pub tenants: Arc<Tenants>,
     /// What was done through the admin API.
@@ -82,11 +89,12 @@ pub struct Access {
     /// `Auto` only on loopback.
     auth: Auth,
     admin_digest: KeyDigest,
+    leftovers: Option<PathBuf>,
     _folder_lock: File,
 }
 
 impl Access {
-    /// Reads the tenants and their keys from the folder's store.
+    /// Reads the tenants and their keys from the store.
     pub async fn open(
         args: &AccessArgs,
         data: DataFolder,
@@ -94,7 +102,12 @@ impl Access {
         sandbox: &Arc<Sandbox>,
         limits: &HttpLimits,
     ) -> Result<Self> {
-        let tenants = Tenants::load(data.store.clone(), sandbox.clone()).await;
+        if let Some(path) = &data.leftovers {
+            store_leftovers(path, &data.store).await?;
+        }
+        let fleet = Fleet::of(&data.store).await?.map(Arc::new);
+        let peers = fleet.as_ref().map(|fleet| fleet.peers.clone());
+        let tenants = Tenants::load(data.store.clone(), sandbox.clone(), peers).await;
         let is_local = address.ip().is_loopback();
         let access = Self {
             tenants: Arc::new(tenants.context("cannot read the tenants")?),
@@ -110,6 +123,8 @@ impl Access {
             },
             admin_digest: digest(data.admin_token.as_bytes()),
             store: data.store,
+            fleet,
+            leftovers: data.leftovers,
             _folder_lock: data.lock,
         };
         if access.needs_key() {
@@ -195,7 +210,7 @@ impl Access {
 
     /// Writes what is still in memory. Call it once, when no more requests are served.
     pub async fn close(&self) {
-        self.tenants.ledger().close().await;
+        self.tenants.ledger().close(self.leftovers.as_deref()).await;
         self.audit.flush().await;
         self.store.close().await;
     }
