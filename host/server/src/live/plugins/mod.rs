@@ -6,6 +6,7 @@ mod files;
 mod mounts;
 mod record;
 mod report;
+mod settings;
 mod trust;
 
 use std::sync::Arc;
@@ -18,6 +19,7 @@ pub use files::{BuiltIns, Candidate, built_ins};
 pub use mounts::{Location, MountSpec, check_mounts};
 pub use record::{FolderFile, Record, Source};
 pub use report::{PluginDetail, PluginInfo};
+pub use settings::{check_setting, type_of};
 
 use super::{Live, Result, State, Stored};
 use crate::tenants::Tenant;
