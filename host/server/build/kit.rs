@@ -8,6 +8,8 @@ use std::{fs, io};
 const SOURCES: &[&str] = &[
     "plugins/Cargo.lock",
     "plugins/Cargo.toml",
+    "plugins/js",
+    "plugins/python",
     "plugins/scaffold",
     "plugins/sdk",
     "wit",

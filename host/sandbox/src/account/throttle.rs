@@ -26,8 +26,12 @@ const PROMPT_TOKEN_EARNINGS: Duration = Duration::from_micros(20);
 /// How soon a waiting tenant notices that the others have finished.
 const RECHECK: Duration = Duration::from_millis(100);
 
-/// Work that runs this long at a stretch, having just waited off a debt, is taken for a loop.
-const LOOP_SLICE: Duration = Duration::from_millis(4);
+/// This much computing that has led nowhere, over all of a tenant's plugins, is taken for a loop.
+/// An interpreter needs some milliseconds at a stretch for a request, and far more for a long one.
+const LOOP_TIME: Duration = Duration::from_millis(500);
+
+/// The part of a tenant's earnings by which that is forgotten, since honest clients leave too.
+const FORGETTING: f64 = 0.25;
 
 /// For this long after a loop, the tenant's generations start this far apart. Each costs the model
 /// a prefill, which is far more than the loop that follows it is allowed.
@@ -55,6 +59,8 @@ struct Ledger {
     updated_at: Instant,
     used: Duration,
     waited: Duration,
+    /// What plugins computed that has not yet brought them to a wait or a return.
+    fruitless: Duration,
     probation_ends_at: Instant,
     next_generation_at: Instant,
 }
@@ -66,6 +72,7 @@ impl Throttle {
             updated_at: Instant::now(),
             used: Duration::ZERO,
             waited: Duration::ZERO,
+            fruitless: Duration::ZERO,
             probation_ends_at: Instant::now(),
             next_generation_at: Instant::now(),
         };
@@ -83,20 +90,17 @@ impl Throttle {
     pub(crate) async fn run<T>(&self, work: impl Future<Output = T>) -> T {
         let mut work = pin!(work);
         loop {
-            let (mut turn, mut waited) = (None, false);
+            let mut turn = None;
             if self.adjust(0.0) < 0.0 {
                 turn = Some(self.one_at_a_time.lock().await);
                 // Slices that wake each other would keep the runtime from its sockets.
                 tokio::task::yield_now().await;
-                waited = self.pay_off().await;
+                self.pay_off().await;
             }
             let slice = std::future::poll_fn(|context| {
                 Poll::Ready(self.measure(|| work.as_mut().poll(context)))
             });
-            let (poll, time) = slice.await;
-            if waited && time >= LOOP_SLICE {
-                self.ledger.lock().probation_ends_at = Instant::now() + PROBATION;
-            }
+            let (poll, _) = slice.await;
             if let Poll::Ready(output) = poll {
                 return output;
             }
@@ -105,24 +109,38 @@ impl Throttle {
         }
     }
 
-    /// Waits until the tenant has no debt, and returns whether it had to. A debt that harms nobody
-    /// is forgiven.
-    pub(crate) async fn pay_off(&self) -> bool {
-        let mut waited = false;
+    /// Waits until the tenant has no debt. A debt that harms nobody is forgiven.
+    pub(crate) async fn pay_off(&self) {
         loop {
             let debt = -self.adjust(0.0);
             if debt <= 0.0 {
-                return waited;
+                return;
             }
             if !self.others_are_generating() {
                 self.adjust(debt);
-                return waited;
+                return;
             }
             let wait = Duration::from_secs_f64(debt / self.share).min(RECHECK);
             tokio::time::sleep(wait).await;
             self.ledger.lock().waited += wait;
-            waited = true;
         }
+    }
+
+    /// Notes that a plugin computed for `time` and had to be interrupted. It stays noted if the
+    /// plugin is stopped or its client leaves, so short-lived loops add up.
+    pub(crate) fn note_interrupted(&self, time: Duration) {
+        let does_harm = self.adjust(0.0) < 0.0 && self.others_are_generating();
+        let mut ledger = self.ledger.lock();
+        ledger.fruitless = (ledger.fruitless + time).min(LOOP_TIME);
+        if does_harm && ledger.fruitless == LOOP_TIME {
+            ledger.probation_ends_at = Instant::now() + PROBATION;
+        }
+    }
+
+    /// Takes that back, for a plugin that then came to a wait or a return by itself.
+    pub(crate) fn note_finished(&self, time: Duration) {
+        let mut ledger = self.ledger.lock();
+        ledger.fruitless = ledger.fruitless.saturating_sub(time);
     }
 
     /// Waits until the tenant may start a generation, which is at once unless it is on probation.
@@ -187,6 +205,8 @@ impl Throttle {
         let (now, most) = (Instant::now(), MAX_SAVINGS.as_secs_f64());
         let earned = (now - ledger.updated_at).as_secs_f64() * self.share;
         ledger.balance = ((ledger.balance + earned).min(most) + seconds).min(most);
+        let forgotten = Duration::try_from_secs_f64(earned * FORGETTING).unwrap_or(LOOP_TIME);
+        ledger.fruitless = ledger.fruitless.saturating_sub(forgotten);
         ledger.updated_at = now;
         ledger.balance
     }
@@ -218,28 +238,37 @@ mod tests {
         assert!(busy.throttle.adjust(0.0) > -1.0, "the debt was kept");
     }
 
-    #[tokio::test]
-    async fn after_a_loop_generations_start_far_apart_while_another_tenant_generates() {
+    fn is_on_probation(throttle: &Throttle) -> bool {
+        !(throttle.take_generation_turn() && throttle.take_generation_turn())
+    }
+
+    #[test]
+    fn after_a_loop_generations_start_far_apart_while_another_tenant_generates() {
         let [looper, other] = accounts(&Limits::default());
         let throttle = &looper.throttle;
         other.throttle.begin_generation();
-        assert!(throttle.take_generation_turn() && throttle.take_generation_turn());
+        throttle.note_interrupted(LOOP_TIME);
+        assert!(!is_on_probation(throttle), "it is not in debt");
 
+        throttle.note_finished(LOOP_TIME);
         throttle.charge(HOUR);
-        let spin = async {
-            let began = thread_time();
-            while thread_time() - began < LOOP_SLICE {}
-        };
-        let pay = async {
-            while throttle.totals().1.is_zero() {
-                tokio::time::sleep(RECHECK).await;
-            }
-            throttle.adjust(HOUR.as_secs_f64());
-        };
-        tokio::join!(throttle.run(spin), pay);
-        assert!(!(throttle.take_generation_turn() && throttle.take_generation_turn()));
+        // Each of these may be another request, whose client left.
+        (0..10).for_each(|_| throttle.note_interrupted(LOOP_TIME / 5));
+        assert!(is_on_probation(throttle));
         other.throttle.end_generation();
-        assert!(throttle.take_generation_turn());
+        assert!(!is_on_probation(throttle));
+    }
+
+    #[test]
+    fn long_stretches_that_end_are_no_loop() {
+        let [honest, other] = accounts(&Limits::default());
+        other.throttle.begin_generation();
+        honest.throttle.charge(HOUR);
+        for _ in 0..100 {
+            honest.throttle.note_interrupted(LOOP_TIME / 2);
+            honest.throttle.note_finished(LOOP_TIME / 2);
+        }
+        assert!(!is_on_probation(&honest.throttle));
     }
 
     #[tokio::test]

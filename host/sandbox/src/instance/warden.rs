@@ -45,7 +45,8 @@ impl Warden {
         &self,
         call: impl Future<Output = wasmtime::Result<T>>,
     ) -> Result<T, Error> {
-        let outcome = self.meter.run(&self.scope.sandbox.ticker, call).await;
+        let (ticker, throttle) = (&self.scope.sandbox.ticker, &self.scope.account().throttle);
+        let outcome = self.meter.run(ticker, throttle, call).await;
         outcome.map_err(|error| self.explain(&error))
     }
 

@@ -5,10 +5,10 @@ use clap::builder::{PossibleValuesParser, TypedValueParser};
 
 use super::kit::Files;
 use super::project::Project;
-use super::{other, rust};
+use super::{js, other, python, rust};
 
 /// A project is in the first of these whose marker it has.
-pub const ALL: &[&Language] = &[&rust::RUST, &other::OTHER];
+pub const ALL: &[&Language] = &[&rust::RUST, &python::PYTHON, &js::JS, &other::OTHER];
 
 /// One way from a project's sources to WebAssembly.
 pub struct Language {

@@ -3,11 +3,14 @@
 pub mod build;
 mod dev;
 mod inspect;
+mod interpreter;
+mod js;
 mod kit;
 mod language;
 mod new;
 mod other;
 mod project;
+mod python;
 mod rust;
 mod server;
 mod tools;

@@ -1,0 +1,3 @@
+export function explode() {
+  throw new RangeError("a secret boom");
+}

@@ -1,0 +1,2 @@
+def explode() -> None:
+    raise ValueError("a secret boom")
