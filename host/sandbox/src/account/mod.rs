@@ -15,8 +15,7 @@ use tokio::sync::Semaphore;
 pub(crate) use memory::{MemoryLease, TenantMemoryFull};
 pub(crate) use size::HeapSize;
 pub(crate) use slots::{Pool, Reservation};
-use throttle::Throttle;
-pub(crate) use throttle::thread_time;
+pub(crate) use throttle::{Throttle, thread_time};
 
 use crate::{Error, Limits};
 
