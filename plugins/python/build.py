@@ -37,6 +37,14 @@ def install_packages(project: Path, packages: Path) -> None:
     installed.write_bytes(wanted)
 
 
+def write_world(worlds: list[str]) -> Path:
+    """A copy of the WIT with one world that includes these. Given two, componentize-py panics."""
+    wit = shutil.copytree(HELPERS.parent / "wit", HELPERS.parent / "python-wit", dirs_exist_ok=True)
+    includes = " ".join(f"include {world};" for world in worlds)
+    (wit / "plugin.wit").write_text(f"world plugin {{ {includes} }}\n")
+    return wit
+
+
 def digest(project: Path) -> str:
     """Of every file that the build may read."""
     hasher = hashlib.sha256()
@@ -62,7 +70,7 @@ def main(project: Path, output: Path, worlds: list[str]) -> None:
     packages = HELPERS.parent / "packages"
     install_packages(project, packages)
     command = [str(Path(sys.executable).with_name("componentize-py")), "--quiet"]
-    command += [f"--wit-path={HELPERS.parent / 'wit'}", *(f"--world={one}" for one in worlds)]
+    command += [f"--wit-path={write_world(worlds)}", "--world=plugin"]
     command += ["componentize", "sconce._exports", f"--output={output}"]
     command += [f"--python-path={folder}" for folder in (project, HELPERS, packages)]
     # With the author's own environment, a build would depend on what happens to be in it.

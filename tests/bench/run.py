@@ -14,6 +14,7 @@ from functools import partial
 import chart
 import engine
 import first_plugin
+import languages
 import live
 import sampling
 import serving
@@ -34,6 +35,7 @@ SECTIONS: dict[str, Callable[[], Figures]] = {
     "live-plugins": live.plugins,
     "live-models": live.models,
     "throttle": throttle.throttle,
+    "languages": languages.languages,
     "first-plugin": first_plugin.first_plugin,
 }
 # On a CPU without AVX-512, the native figures are the AVX2 ones.
