@@ -7,6 +7,7 @@ mod audit;
 mod bench;
 mod cli;
 mod config;
+mod console;
 mod data_folder;
 mod devices;
 mod doctor;

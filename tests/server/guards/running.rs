@@ -129,7 +129,11 @@ fn a_tenants_page_cannot_act_for_the_servers_origin() {
         assert_eq!(page.header("x-content-type-options"), "nosniff");
     }
     let models = (pair.server).send_as(&pair.key, "GET", "/v1/models", &Value::Null);
-    assert_eq!(models.header("content-security-policy"), "");
+    // The operator's plugins may run scripts, though not in the server's origin either.
+    assert_eq!(
+        models.header("content-security-policy"),
+        "sandbox allow-downloads allow-forms allow-popups allow-scripts"
+    );
 }
 
 #[test]

@@ -9,6 +9,7 @@ mod error;
 mod extract;
 mod guard;
 mod keys;
+mod manifest;
 mod models;
 mod openapi;
 mod plugins;
@@ -36,6 +37,7 @@ pub fn router() -> Router<Arc<App>> {
         .merge(keys::routes())
         .merge(plugins::routes())
         .merge(canary::routes())
+        .merge(manifest::routes())
         .merge(bindings::routes())
         .merge(models::routes())
         .merge(usage::routes())

@@ -33,6 +33,7 @@ pub use signals::StopSignals;
 
 use crate::access::Access;
 use crate::admin::{self, ApiError};
+use crate::console;
 use crate::live::Live;
 use crate::metrics;
 
@@ -74,6 +75,7 @@ fn host_routes() -> Router<Arc<App>> {
         .route("/ready", get(probes::ready))
         .route("/metrics", get(metrics::scrape))
         .merge(admin::router())
+        .merge(console::routes())
         .method_not_allowed_fallback(wrong_method)
 }
 
@@ -84,6 +86,7 @@ fn router(routes: Router<Arc<App>>, app: Arc<App>) -> Router {
         .layer(from_fn_with_state(app.clone(), front::guard_tenant_area))
         .layer(from_fn(cors::apply))
         .layer(from_fn_with_state(app.clone(), front::receive))
+        .layer(from_fn(console::keep_apart))
         .with_state(app)
 }
 

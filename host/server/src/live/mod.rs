@@ -28,7 +28,7 @@ pub use bindings::{BindingInfo, BindingSpec, Target};
 pub use declared::{Declared, LiveArgs, setting};
 pub use folder::FileProblem;
 pub use models::{ModelList, ModelReport, ModelSpec};
-pub use plugins::{Edit, Location, MountSpec, PluginDetail, PluginInfo, Upload};
+pub use plugins::{Edit, Location, MountSpec, PluginDetail, PluginInfo, Upload, bad_plugin};
 pub use view::View;
 
 use crate::access::Access;

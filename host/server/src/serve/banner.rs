@@ -6,12 +6,14 @@ use std::net::SocketAddr;
 use sconce_models::Task;
 use sconce_sandbox::{Example, Mount};
 
+use crate::console;
 use crate::data_folder::reachable;
 use crate::live::Live;
 
 /// Prints the addresses, and a request to try if a plugin offers one for the default model.
 pub fn print(address: SocketAddr, live: &Live, needs_key: bool) {
     let mut text = format!("Listening on http://{address}\n");
+    text += &format!("Console: http://{}{}\n", reachable(address), console::PATH);
     for plugin in live.list_plugins(None) {
         for mount in plugin.mounts {
             let address = mount
