@@ -75,12 +75,7 @@ export function keepFocus() {
   const before = document.activeElement;
   const nameOf = (/** @type {Element} */ each) => each.ariaLabel ?? each.textContent;
   return () => {
-    if (
-      !before ||
-      before === document.body ||
-      document.activeElement?.matches(":not(body, dialog:not([open]) *)")
-    )
-      return;
+    if (!before || before === document.body || document.activeElement !== document.body) return;
     const controls = document.querySelectorAll("main :is(a, button, input, select, summary, h1)");
     const heir = [...controls].find((each) => nameOf(each) === nameOf(before));
     if (heir instanceof HTMLElement) heir.focus({ preventScroll: true });

@@ -130,7 +130,7 @@ function runsOf(points, line) {
  * To a number whose half is round too.
  * @param {number} value
  */
-function roundUp(value) {
+export function roundUp(value) {
   const unit = 10 ** Math.floor(Math.log10(value));
   return unit * ([1, 2, 4, 6, 8].find((step) => step * unit >= value) ?? 10);
 }

@@ -147,6 +147,6 @@ function totals(sample, model) {
     ["Requests", sample ? whole(sum("requests_total")) : "–"],
     ["Server errors", sample ? whole(failed) : "–"],
     ["Output tokens", sample ? whole(output) : "–"],
-    ["Prompt tokens cached", prompt ? percent(cached / prompt) : "–"],
+    ["Prefix cache hits", prompt ? percent(cached / prompt) : "–"],
   ]);
 }

@@ -119,9 +119,7 @@ function readImage(file) {
   });
 }
 
-/**
- * @param {Draft} draft
- */
+/** @param {Draft} draft */
 export function userMessage({ text, images }) {
   const pictures = images.map(({ url }) => ({ type: "image_url", image_url: { url } }));
   return { role: "user", content: images.length ? [...pictures, { type: "text", text }] : text };

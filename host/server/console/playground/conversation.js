@@ -41,7 +41,7 @@ export function conversation(around) {
     h(
       "p",
       {},
-      "Messages take the same way as your applications’ requests. The trace shows each step of it.",
+      "Each message goes through the same plugins as your applications’ requests, and its trace shows every step.",
     ),
   );
   const transcript = h(

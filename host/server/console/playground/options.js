@@ -36,6 +36,8 @@ export function optionsPanel() {
   const tracing = input({ type: "checkbox", checked: true });
   const key = input({
     type: "password",
+    // A password manager would otherwise fill in the admin token.
+    autocomplete: "new-password",
     placeholder: "None",
     onchange: () => session.set("key", key.value.trim()),
   });

@@ -93,7 +93,12 @@ function explain(error) {
 }
 
 function keyDialog() {
-  const key = input({ type: "password", required: true, placeholder: "sk-sconce-…" });
+  const key = input({
+    type: "password",
+    autocomplete: "new-password",
+    required: true,
+    placeholder: "sk-sconce-…",
+  });
   formDialog("Use an API key", {
     body: field(
       "Tenant’s key",

@@ -121,9 +121,15 @@ function figures({ usage, firstMs, lastMs }) {
  * @param {(results: Result[]) => void} send
  */
 export function resultsForm(calls, send) {
-  const areas = calls.map(() => codeArea("", { rows: 2, required: true }));
+  const areas = calls.map(() => codeArea("", { rows: 1, required: true }));
   return form({
-    body: calls.map((call, index) => field(`Result of ${call.function.name}`, areas[index])),
+    body: calls.map((call, index) =>
+      field(
+        `Result of ${call.function.name}`,
+        areas[index],
+        calls.length > 1 && `For call ${index + 1} above.`,
+      ),
+    ),
     verb: "Send results",
     submit: () => send(calls.map((call, index) => ({ call, text: areas[index].value }))),
   });

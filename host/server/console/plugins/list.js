@@ -103,7 +103,7 @@ function render({ plugins, problems }) {
       ["State", stateBadges],
       ["Version", ({ version }) => version ?? "–"],
       ["Source", ({ source }) => source ?? "–"],
-      ["Grants", ({ grants }) => (grants.length ? grants.map(code) : muted("None"))],
+      ["Grants", ({ grants }) => (grants.length ? code(grants.join(", ")) : muted("None"))],
     ]);
     rows.className = "aligned";
     return members.length > 0 && card(heading, muted(about), rows);

@@ -81,7 +81,7 @@ function settingsFields(tenant) {
   const lists = LISTS.map(([key, title]) => {
     const names = tenant[key];
     const control = input({
-      placeholder: names?.length === 0 ? "None" : "All, or names with commas",
+      placeholder: names?.length === 0 ? "None" : "All",
       value: names?.join(", "),
     });
     const read = () =>
@@ -90,7 +90,7 @@ function settingsFields(tenant) {
         .map((name) => name.trim())
         .filter(Boolean);
     controls.push([key, control, () => (read().length ? read() : null)]);
-    return field(title, control);
+    return field(title, control, "Names, with commas.");
   });
   const switches = SWITCHES.map(([key, title]) => {
     const control = input({ type: "checkbox", checked: tenant[key] });

@@ -3,6 +3,7 @@
 import { admin } from "../lib/api.js";
 import { h, show, sized } from "../lib/dom.js";
 import { brief, whole } from "../lib/format.js";
+import { roundUp } from "../metrics/chart.js";
 import { field, input, options } from "../ui/form.js";
 import { notifyError } from "../ui/notices.js";
 import { card, empty, pageHead, table, tiles } from "../ui/parts.js";
@@ -57,7 +58,7 @@ export function usagePage({ query, signal }) {
   return h(
     "div",
     { class: "page" },
-    pageHead("Usage", "What the host counted, by days in UTC."),
+    pageHead("Usage", "The work that each tenant has had done. Days are in UTC."),
     filters,
     element,
   );
@@ -105,7 +106,7 @@ function sums(rows, groupOf) {
 /** @param {Report} report */
 function dailyCard({ from, to, usage }) {
   const days = sums(usage, (row) => row.day);
-  const top = Math.max(1, ...[...days.values()].map(tokensOf));
+  const top = roundUp(Math.max(10, ...[...days.values()].map(tokensOf)));
   const bars = [];
   for (let ms = Date.parse(from); ms <= Date.parse(to); ms += DAY_MS) {
     const { prompt_tokens: prompt = 0, output_tokens: output = 0 } = days.get(dayOf(ms)) ?? {};
