@@ -259,6 +259,8 @@ def test_a_plugin_is_tried_promoted_rolled_back_and_removed(console, server, tmp
     console.press("Enable")
     expect(console.page.get_by_text("Enabled mask.")).to_be_visible()
     assert answer(server) == "Hello you."
+    # The page may ask for it once more as it goes.
+    console.refusals = {404}
     console.press("Remove")
     console.submit("Remove")
     expect(console.page).to_have_title("Plugins · Sconce")
@@ -364,6 +366,8 @@ def test_a_tenant_gets_limits_and_a_key_and_its_usage_shows(console, server):
     console.press(f"Revoke …{key[-4:]}")
     console.submit("Revoke")
     assert answer(server, authorization=f"Bearer {key}") == 401
+    # The page may ask for it once more as it goes.
+    console.refusals = {404}
     console.press("Remove")
     console.submit("Remove")
     assert "acme" not in server.run("tenant", "list")

@@ -70,7 +70,7 @@ export function focusHeading() {
   if (target instanceof HTMLElement) target.focus({ preventScroll: true });
 }
 
-/** Returns a function that, if the focus has since been lost, gives it to a control of that name. */
+/** Returns a function that, if the focus is lost by then, gives it to a like-named control. */
 export function keepFocus() {
   const before = document.activeElement;
   const nameOf = (/** @type {Element} */ each) => each.ariaLabel ?? each.textContent;

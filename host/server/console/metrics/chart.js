@@ -14,8 +14,11 @@ const MINUTE_MS = 60_000;
 const GAP_MS = 5 * EVERY_MS;
 
 /**
- * @param {{ title: string, lines: string[], format: (value: number) => string, least: number }} spec
- *   `least` is the lowest that the top of the scale goes.
+ * @param {object} spec
+ * @param {string} spec.title
+ * @param {string[]} spec.lines
+ * @param {(value: number) => string} spec.format
+ * @param {number} spec.least The lowest that the top of the scale goes.
  */
 export function chart({ title, lines, format, least }) {
   const drawing = svg("svg", {

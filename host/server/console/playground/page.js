@@ -14,7 +14,7 @@ import { tracePanel } from "./trace.js";
 
 /** @import { Page } from "../lib/types.js" */
 
-/** @type {ReturnType<typeof build> | undefined} It is kept, so that it goes on while another page is shown. */
+/** @type {ReturnType<typeof build> | undefined} Kept, so that a reply goes on out of sight. */
 let playground;
 
 /** @type {Page} */

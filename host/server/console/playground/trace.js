@@ -10,8 +10,14 @@ import { badge, button, callout, code, empty, facts, muted } from "../ui/parts.j
 /**
  * @import { Child } from "../lib/types.js"
  * @typedef {{ id: number, text: string, marker?: boolean }} Token
- * @typedef {{ name: string, kind: string, start_ms: number, ms: ?number, cpu_ms: ?number, failed: boolean }} Run
- * @typedef {{ plugin: string, stage: string, key?: string, value: unknown, withheld?: boolean }} Stage
+ * @typedef {{ name: string, start_ms: number, ms: ?number, cpu_ms: ?number, failed: boolean }} Run
+ *
+ * @typedef {object} Stage
+ * @property {string} plugin
+ * @property {string} stage
+ * @property {string} [key]
+ * @property {unknown} value
+ * @property {boolean} [withheld]
  *
  * @typedef {object} Generation
  * @property {number} start_ms

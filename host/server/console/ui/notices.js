@@ -19,7 +19,7 @@ export function notify(text) {
 }
 
 /**
- * It stays until it is dismissed, or the next notice comes.
+ * It stays until it is dismissed, the next notice comes, or the user goes to another page.
  * @param {unknown} error
  */
 export function notifyError(error) {
@@ -27,6 +27,8 @@ export function notifyError(error) {
   const dismiss = h("button", { "aria-label": "Dismiss", onclick }, icon("close"));
   show(visible, h("div", { class: "notice", "data-tone": "bad" }, messageOf(error), dismiss));
 }
+
+addEventListener("hashchange", () => visible.querySelector("[data-tone]")?.remove());
 
 /**
  * For what others can already see.
