@@ -28,12 +28,17 @@ def manifest_section(name: str, version: str) -> bytes:
     return custom_section(SECTION, json.dumps(manifest).encode())
 
 
-def write_plugin(path: Path, version: str = "1.0", name: str = "demo") -> Path:
-    """The code of the built-in `rerank`, which the build leaves beside the binary, at /NAME."""
-    built = Path(os.environ["SCONCE_BIN"]).parent.glob("build/sconce-*/out/sconce_rerank.wasm")
+def built_in_code(name: str) -> bytes:
+    """With no manifest. The build leaves it beside the binary."""
+    built = Path(os.environ["SCONCE_BIN"]).parent.glob(f"build/sconce-*/out/sconce_{name}.wasm")
     code = max(built, key=os.path.getmtime).read_bytes()
     before, _, after = code.rpartition(sized(SECTION))
-    path.write_bytes(before + sized(SECTION.upper()) + after + manifest_section(name, version))
+    return before + sized(SECTION.upper()) + after
+
+
+def write_plugin(path: Path, version: str = "1.0", name: str = "demo") -> Path:
+    """The code of the built-in `rerank`, at /NAME."""
+    path.write_bytes(built_in_code("rerank") + manifest_section(name, version))
     return path
 
 

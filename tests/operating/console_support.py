@@ -1,7 +1,6 @@
 """Drives the web console in headless Chromium."""
 
 import json
-import os
 import re
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -10,6 +9,7 @@ from pathlib import Path
 from typing import Any
 
 from playwright.sync_api import Browser, Locator, Page, expect, sync_playwright
+from plugin_files import SECTION, built_in_code, custom_section
 from programs import program
 from servers import Server
 
@@ -125,14 +125,8 @@ def opened(browser: Browser, server: Server, root: str = "", **context: Any) -> 
 
 
 def plugin_file(folder: Path, built_in: str, **manifest: Any) -> Path:
-    """A built-in plugin's code, from the build of the binary, under another manifest."""
-    target = Path(os.environ["SCONCE_BIN"]).parents[1]
-    built = target / "sconce-plugins/wasm32-unknown-unknown/release"
-    name = b"\x0fsconce-manifest"
-    before, _, after = (built / f"sconce_{built_in}.wasm").read_bytes().rpartition(name)
-    section = name + json.dumps(manifest).encode()
-    # A custom section's id, and its size in two bytes of LEB128.
-    head = bytes([0, len(section) & 0x7F | 0x80, len(section) >> 7])
+    """A built-in plugin's code under another manifest."""
+    section = custom_section(SECTION, json.dumps(manifest).encode())
     path = folder / f"{manifest['name']}-{len(list(folder.iterdir()))}.wasm"
-    path.write_bytes(before + name.replace(b"-", b"_") + after + head + section)
+    path.write_bytes(built_in_code(built_in) + section)
     return path
