@@ -9,6 +9,7 @@ mod bench;
 mod chat;
 mod cli;
 mod config;
+mod console;
 mod data_folder;
 mod devices;
 mod doctor;

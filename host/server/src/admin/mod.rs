@@ -11,6 +11,7 @@ mod guard;
 mod in_fleet;
 mod keys;
 mod logs;
+mod manifest;
 mod models;
 mod openapi;
 mod plugins;
@@ -39,6 +40,7 @@ pub fn router() -> Router<Arc<App>> {
         .merge(keys::routes())
         .merge(plugins::routes())
         .merge(canary::routes())
+        .merge(manifest::routes())
         .merge(bindings::routes())
         .merge(models::routes())
         .merge(logs::routes())

@@ -31,7 +31,9 @@ pub use bindings::{BindingInfo, BindingSpec, Target};
 pub use declared::{Declared, LiveArgs, setting};
 pub use folder::FileProblem;
 pub use models::{ModelList, ModelReport, ModelSpec};
-pub use plugins::{Edit, Location, MountSpec, PluginDetail, PluginInfo, Upload, built_ins};
+pub use plugins::{
+    Edit, Location, MountSpec, PluginDetail, PluginInfo, Upload, bad_plugin, built_ins,
+};
 pub use stored::is_of_models;
 pub use view::View;
 

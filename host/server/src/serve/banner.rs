@@ -6,12 +6,15 @@ use std::net::SocketAddr;
 use sconce_models::Task;
 use sconce_sandbox::{Example, Mount};
 
+use crate::console;
 use crate::data_folder::reachable;
 use crate::live::Live;
 
 /// Prints the addresses, and a request to try if a plugin offers one for the default model.
 pub fn print(scheme: &str, address: SocketAddr, live: &Live, needs_key: bool) {
     let mut text = format!("Listening on {scheme}://{address}\n");
+    let local = reachable(address);
+    text += &format!("Console: {scheme}://{local}{}\n", console::PATH);
     for plugin in live.list_plugins(None) {
         for mount in plugin.mounts {
             let address = mount
