@@ -3,6 +3,7 @@
 import json
 import os
 import queue
+import re
 import shutil
 import subprocess
 import threading
@@ -64,8 +65,8 @@ class Dev:
         self.seen: list[str] = []
         self._lines: queue.Queue[str | None] = queue.Queue()
         threading.Thread(target=self._read, daemon=True).start()
-        self.greeting = self.wait_for(" at http://")
-        self.url = self.greeting.split(" at ")[1].split()[0].rstrip(".")
+        self.greeting = self.wait_for("http://127.0.0.1:")
+        self.url = re.findall(r"http://127\.0\.0\.1:\d+", self.greeting)[0]
 
     def _read(self) -> None:
         for line in self.process.stdout or ():
@@ -84,6 +85,10 @@ class Dev:
             self.seen.append(line)
             if text in line:
                 return line
+
+    def wait_for_end(self) -> None:
+        while self._lines.get(timeout=PATIENCE_SECONDS) is not None:
+            pass
 
 
 class Author:
@@ -107,6 +112,7 @@ class Author:
             env=self.env,
             capture_output=True,
             text=True,
+            check=False,
             timeout=PATIENCE_SECONDS,
         )
         assert not check or done.returncode == 0, done.stdout + done.stderr
