@@ -6,60 +6,39 @@ use std::time::Duration;
 use anyhow::Result;
 use serde_json::Value;
 
-use super::{Destination, emit};
-use crate::cli::{Client, printable};
+use super::{Destination, emit, say};
+use crate::cli::Client;
+use crate::cli::logs::{fetch, line_text};
 
-const WAIT_SECONDS: u8 = 5;
+const WAIT_SECONDS: u8 = 2;
 
 /// A server has no log of a plugin that it has not seen yet, and may itself be restarting.
-const RETRY_PAUSE: Duration = Duration::from_millis(250);
+const RETRY_PAUSE: Duration = Duration::from_secs(1);
 
 /// Prints the lines that are logged from now on, for as long as the process runs.
 pub fn follow(destination: &Destination, name: &str) {
     let (destination, name) = (destination.clone(), name.to_owned());
-    let mut client = destination.connection.connect();
-    let fetch = {
-        let tenant = destination.tenant.clone();
-        move |client: &Client, after: u64, wait: u8| -> Result<Value> {
-            let call = client.get(&["plugins", &name, "logs"]);
-            let call = call.query("after", Some(after)).query("wait", Some(wait));
-            call.query("tenant", tenant.as_ref()).send()
-        }
+    let tenant = destination.tenant.clone();
+    let page = move |client: &Result<Client>, after: u64, wait: u8| -> Option<Value> {
+        fetch(client.as_ref().ok()?, &name, tenant.as_deref(), after, wait).ok()
     };
-    let old = client
-        .as_ref()
-        .ok()
-        .and_then(|client| fetch(client, 0, 0).ok());
-    let mut after = old.and_then(|page| page["last"].as_u64()).unwrap_or(0);
+    let mut client = destination.connection.connect();
+    let old = page(&client, 0, 0).and_then(|page| page["last"].as_u64());
+    let mut after = old.unwrap_or(0);
     thread::spawn(move || {
         loop {
-            let page = client
-                .as_ref()
-                .ok()
-                .map(|client| fetch(client, after, WAIT_SECONDS));
-            let Some(Ok(page)) = page else {
+            let Some(page) = page(&client, after, WAIT_SECONDS) else {
                 thread::sleep(RETRY_PAUSE);
                 client = destination.connection.connect();
                 continue;
             };
             if let Some(missed @ 1..) = page["missed"].as_u64() {
-                super::say(format!("({missed} lines of its log were missed)"));
+                say(format!("({missed} lines came too fast to show)"));
             }
             for line in page["lines"].as_array().into_iter().flatten() {
-                emit(destination.prints_json, "log", line, &text(line));
+                emit(destination.prints_json, "log", line, &line_text(line));
             }
             after = page["last"].as_u64().unwrap_or(after);
         }
     });
-}
-
-/// A panic or a traceback keeps its lines, indented so that none can pass for one of ours.
-fn text(line: &Value) -> String {
-    let [level, request, text, place] =
-        ["level", "request_id", "text", "place"].map(|key| line[key].as_str().unwrap_or_default());
-    let places = place.lines().map(|function| format!("in {function}"));
-    let lines = text.lines().map(str::to_owned).chain(places);
-    let lines = Vec::from_iter(lines.map(|line| printable(&line)));
-    let head = printable(&format!("{level:5} {request}"));
-    format!("{head}  {}", lines.join("\n      "))
 }
