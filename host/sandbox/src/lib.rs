@@ -33,6 +33,7 @@ pub use bindings::jobs::{Counts as JobCounts, Job, State as JobState};
 pub use bindings::types::Error;
 pub use capability::jobs::{JobSearch, JobStore, NewJobs};
 pub use capability::key_value::{Expected, KeyValue, Space, Stored, Write, Written};
+pub use capability::outbound::STAND_IN_URL;
 pub use capability::{Capability, Grant};
 pub use error::LoadError;
 pub use exchange::{Request, ResponseBody, plain_error, refuse, serve};

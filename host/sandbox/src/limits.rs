@@ -1,5 +1,6 @@
 //! What a plugin may use. docs/limits.md lists these with the fixed ones.
 
+use std::net::SocketAddr;
 use std::time::Duration;
 
 use crate::ImageHost;
@@ -47,6 +48,9 @@ pub struct Limits {
     pub fetch_bytes: usize,
     /// How long an outbound request may last, with its redirects and its reply's body.
     pub fetch_time: Duration,
+    /// A server that gets every granted outbound request, in the place of its own host, with the
+    /// URL in [`STAND_IN_URL`](crate::STAND_IN_URL). Keeps a plugin under test off the network.
+    pub outbound_stand_in: Option<SocketAddr>,
     /// The images in one request, and in one prompt. Bounds the decoding that it can ask for.
     pub images: usize,
     /// The size of an image's file.
@@ -81,6 +85,7 @@ impl Default for Limits {
             storage_bytes: 256 * MIB,
             fetch_bytes: 64 * MIB,
             fetch_time: Duration::from_secs(120),
+            outbound_stand_in: None,
             images: 128,
             image_bytes: 32 * MIB,
             image_pixels: 70_000_000,

@@ -19,6 +19,9 @@ use crate::exchange::{header_list, header_map};
 use crate::instance::Warden;
 use crate::{Error, Scope};
 
+/// The header that tells a stand-in where a request was meant to go.
+pub const STAND_IN_URL: &str = "x-sconce-url";
+
 /// The requests that one instance may send.
 const MAX_REQUESTS: usize = 256;
 const MAX_REDIRECTS: usize = 5;
@@ -137,8 +140,14 @@ impl Outgoing {
         let deadline = Instant::now() + time;
         for _ in 0..=MAX_REDIRECTS {
             let allows_private = may_be_private(&self.url)?;
-            let request = (scope.sandbox.clients.get(allows_private)?)
-                .request(self.method.clone(), self.url.clone())
+            let (client, method) = (scope.sandbox.clients.get(allows_private)?, self.method.clone());
+            let request = match scope.sandbox.limits.outbound_stand_in {
+                None => client.request(method, self.url.clone()),
+                Some(address) => client
+                    .request(method, format!("http://{address}/"))
+                    .header(STAND_IN_URL, self.url.as_str()),
+            };
+            let request = request
                 .headers(self.headers.clone())
                 .body(self.body.clone())
                 .timeout(deadline.saturating_duration_since(Instant::now()));

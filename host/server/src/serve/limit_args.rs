@@ -116,6 +116,10 @@ pub struct LimitArgs {
     #[arg(default_value_t = Limits::default().fetch_time.into())]
     plugin_fetch_time: Duration,
 
+    /// For `plugin test`: send every outbound request to this server instead
+    #[arg(long, hide = true)]
+    outbound_stand_in: Option<std::net::SocketAddr>,
+
     /// How much of one core a tenant's plugins may use while other tenants generate, beyond what
     /// its tokens earn
     #[arg(long, value_name = "PERCENT", value_parser = clap::value_parser!(u32).range(1..=10_000))]
@@ -164,6 +168,7 @@ impl LimitArgs {
             storage_bytes: bytes(self.plugin_storage),
             fetch_bytes: bytes(self.plugin_fetch_size),
             fetch_time: *self.plugin_fetch_time,
+            outbound_stand_in: self.outbound_stand_in,
             images: self.max_images,
             image_bytes: bytes(self.max_image_size),
             image_pixels: self.max_image_pixels,

@@ -4,6 +4,7 @@
 //! The query says when: `late` is after the first byte, `late-unannounced` is that with no
 //! `on-abort`, and `twice` traps in `fail` as well.
 
+mod flawed;
 mod later;
 mod reach;
 mod show;
@@ -16,6 +17,9 @@ struct Faulty;
 
 impl Api for Faulty {
     fn handle(request: &Request, response: &Response) -> Result<()> {
+        if request.path() == "/flawed" {
+            return flawed::answer(request, response);
+        }
         let body = Value::Object(request.json()?);
         let path = request.path();
         if let Some(what) = path.strip_prefix("/show/") {

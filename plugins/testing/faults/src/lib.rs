@@ -1,5 +1,7 @@
 //! The faults that every kind of plugin can commit.
 
+pub mod flaws;
+
 use std::hint::black_box;
 
 use sconce_sdk::context::{Level, log};

@@ -1,9 +1,10 @@
 //! A formatter that commits the fault named in the option `formatter`.
 
+use faulty_faults::flaws::Flaw;
 use faulty_faults::{Planned, commit};
 use sconce_sdk::{Delta, Formatter, Marker, Result, Turn};
 
-struct Faulty(Planned);
+struct Faulty(Planned, Flaw);
 
 impl Formatter for Faulty {
     fn begin(turn: &Turn) -> Result<Option<Self>> {
@@ -18,7 +19,9 @@ impl Formatter for Faulty {
             "ask-scores" => turn.set_option("logprobs", "1")?,
             fault => commit(fault)?,
         }
-        Ok(Some(Self(planned)))
+        let flaw = Flaw::of_turn(turn)?;
+        flaw.lock()?;
+        Ok(Some(Self(planned, flaw)))
     }
 
     fn push(&mut self, turn: &Turn, mut deltas: Vec<Delta>) -> Result<Vec<Delta>> {
@@ -31,6 +34,9 @@ impl Formatter for Faulty {
             fault => commit(fault)?,
         }
         for delta in &mut deltas {
+            if let Delta::Text(text) = delta {
+                self.1.see(text);
+            }
             match (self.0.name(), delta) {
                 ("shout", Delta::Text(text)) => *text = text.to_uppercase(),
                 ("redact", Delta::Text(text)) => *text = text.replace("there", "*****"),
@@ -41,6 +47,10 @@ impl Formatter for Faulty {
             }
         }
         Ok(deltas)
+    }
+
+    fn finish(&mut self, _turn: &Turn) -> Result<Vec<Delta>> {
+        self.1.unlock().map(|()| Vec::new())
     }
 }
 

@@ -1,9 +1,10 @@
 //! A sampler that commits the fault named in the option `sampler`.
 
+use faulty_faults::flaws::Flaw;
 use faulty_faults::{Planned, commit};
 use sconce_sdk::{Logits, Plan, Result, Sampler, Turn};
 
-struct Faulty(Planned);
+struct Faulty(Planned, Flaw);
 
 impl Sampler for Faulty {
     fn begin(turn: &Turn, plan: &Plan) -> Result<Option<Self>> {
@@ -17,7 +18,7 @@ impl Sampler for Faulty {
             "stop" => turn.stop("content_filter"),
             fault => commit(fault)?,
         }
-        Ok(Some(Self(planned)))
+        Ok(Some(Self(planned, Flaw::of_turn(turn)?)))
     }
 
     fn adjust(&mut self, turn: &Turn, logits: &Logits) -> Result<bool> {
@@ -27,6 +28,13 @@ impl Sampler for Faulty {
             "late-option" => turn.set_option("max_tokens", "1")?,
             "stop" => turn.stop("content_filter"),
             fault => commit(fault)?,
+        }
+        if self.1.is_set() {
+            let bytes = turn.model().token_bytes(&logits.accepted())?.concat();
+            if self.1.is("half-character") {
+                str::from_utf8(&bytes).unwrap();
+            }
+            self.1.see(&String::from_utf8_lossy(&bytes));
         }
         if self.0.name() == "scan" {
             // No fault: this is as much as an honest sampler does at each step.

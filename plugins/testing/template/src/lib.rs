@@ -1,5 +1,7 @@
 //! A template that commits the fault named in the variable `fault`, or in the setting of that name.
 
+mod flawed;
+
 use sconce_sdk::{Conversation, Fields, Model, Result, Segment, Template, context, json};
 
 struct Faulty;
@@ -12,7 +14,7 @@ impl Template for Faulty {
             Some("bad-token") => Ok(Some(vec![Segment::Tokens(vec![u32::MAX])])),
             Some("bad-media") => Ok(Some(vec![Segment::Media(7)])),
             Some(fault) => faulty_faults::commit(fault).map(|()| None),
-            None => Ok(None),
+            None => flawed::render(conversation),
         }
     }
 }
