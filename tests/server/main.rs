@@ -26,6 +26,7 @@ mod metrics;
 mod mounts;
 mod onnx;
 mod plugin_set;
+mod plugin_test;
 mod proxies;
 mod real_model;
 mod requests;

@@ -13,6 +13,9 @@ use std::{env, fs};
 /// Each folder in these is a built-in plugin, whose package is `sconce-FOLDER`.
 const KINDS: [&str; 4] = ["api", "formatter", "sampler", "template"];
 
+/// Built and copied as the others are, but only `sconce plugin test` embeds and loads it.
+const DRIVER: &str = "sconce-driver";
+
 fn main() -> ExitCode {
     match run() {
         Ok(()) => ExitCode::SUCCESS,
@@ -42,7 +45,7 @@ fn run() -> Result<(), String> {
     kit::list(root, &out_dir)?;
     let workspace = root.join("plugins");
     let packages = built_ins(&workspace)?;
-    let packages: Vec<&str> = packages.iter().map(String::as_str).collect();
+    let packages: Vec<&str> = (packages.iter().map(String::as_str).chain([DRIVER])).collect();
     let (folder, inputs) = match toolchain::setting("SCONCE_PREBUILT_PLUGINS") {
         Some(folder) => {
             let file = |package: &&str| folder.join(plugins::file_name(package));
@@ -120,7 +123,9 @@ fn embed(folder: &Path, packages: &[&str], out_dir: &Path) -> Result<(), String>
         fs::read(&source)
             .and_then(|bytes| fs::write(out_dir.join(&name), bytes))
             .map_err(|error| format!("cannot copy {}: {error}", source.display()))?;
-        let _ = writeln!(list, "({package:?}, include_bytes!({name:?})),");
+        if *package != DRIVER {
+            let _ = writeln!(list, "({package:?}, include_bytes!({name:?})),");
+        }
     }
     fs::write(out_dir.join("built_ins.rs"), format!("&[\n{list}]\n"))
         .map_err(|error| format!("cannot write to {}: {error}", out_dir.display()))

@@ -10,6 +10,7 @@ mod other;
 mod project;
 mod rust;
 mod server;
+mod test;
 mod tools;
 
 use std::fmt::Display;
@@ -29,6 +30,8 @@ pub enum Command {
     New(new::NewArgs),
     /// Build a project into one .wasm file, and check it as a server would
     Build(build::BuildArgs),
+    /// Run a plugin's cases against a scripted model, and then the checks for its kind
+    Test(test::TestArgs),
     /// Rebuild a project and swap it in on every save, and show its logs
     Dev(dev::DevArgs),
     /// Show the manifest, routes, capabilities and contract version of a plugin, file or project
@@ -40,6 +43,7 @@ pub fn run(command: Command, connection: &Connection, tenant: Option<String>) ->
     match command {
         Command::New(args) => new::run(&args, connection),
         Command::Build(args) => build::run(&args, connection),
+        Command::Test(args) => test::run(&args, connection),
         Command::Dev(args) => dev::run(&args, connection, tenant),
         Command::Inspect(args) => inspect::run(&args, connection, tenant),
     }

@@ -64,7 +64,7 @@ fn flags(command: &Command) -> impl Iterator<Item = &Arg> {
     let serve = command.find_subcommand(SERVE).into_iter();
     let global = command.get_arguments().filter(|flag| flag.is_global_set());
     let all = serve.flat_map(Command::get_arguments).chain(global);
-    all.filter(|flag| flag.get_id() != CONFIG)
+    all.filter(|flag| flag.get_id() != CONFIG && !flag.is_hide_set())
 }
 
 fn key(flag: &Arg) -> String {

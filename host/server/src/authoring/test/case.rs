@@ -49,19 +49,13 @@ pub struct Step {
     /// A pointer into the answer for each name.
     pub keep: BTreeMap<String, String>,
     pub retry: bool,
+    /// Whether the plugin may trap or make a server error.
+    pub may_fail: bool,
 }
 
 impl Case {
     pub fn title(&self) -> String {
         format!("{}: {}", self.file, self.name)
-    }
-}
-
-impl Step {
-    pub fn expects_a_server_error(&self) -> bool {
-        let error = &self.expect["error"];
-        let statuses = [&self.expect["status"], &error["status"]];
-        error["code"] == "plugin_failed" || statuses.iter().any(|one| one.as_u64() >= Some(500))
     }
 }
 
@@ -97,6 +91,7 @@ with_setup! {
         expect: Option<Value>,
         keep: Option<BTreeMap<String, String>>,
         retry: Option<bool>,
+        may_fail: Option<bool>,
     }
 }
 
@@ -108,6 +103,7 @@ struct WrittenStep {
     expect: Option<Value>,
     keep: Option<BTreeMap<String, String>>,
     retry: Option<bool>,
+    may_fail: Option<bool>,
 }
 
 /// The cases of a file, or of a folder's `.json` files in the order of their names.
@@ -181,6 +177,7 @@ fn resolve(case: WrittenCase, file: &WrittenFile, path: &Path, base: &Setup) -> 
         expect: case.expect,
         keep: case.keep,
         retry: case.retry,
+        may_fail: case.may_fail,
     };
     let steps = match case.steps {
         None => vec![step(lone)?],
@@ -232,7 +229,10 @@ fn step(step: WrittenStep) -> Result<Step> {
         keep.values().all(is_pointer),
         "`keep` takes JSON pointers, such as \"/id\""
     );
+    let statuses = [&expect["status"], &expect["error"]["status"]];
+    let expects_5xx = statuses.iter().any(|status| status.as_u64() >= Some(500));
     Ok(Step {
+        may_fail: step.may_fail.unwrap_or(expects_5xx),
         request,
         expect,
         keep,

@@ -49,7 +49,7 @@ fn run_step(stage: &Stage, step: &Step, kept: &mut Kept) -> Result<(), Failure> 
             let lines = lines.iter().filter_map(|line| line["text"].as_str());
             found["log"] = Vec::from_iter(lines).join("\n").into();
         }
-        let has_failed = answer.has_failed(stage.name()) && !step.expects_a_server_error();
+        let has_failed = answer.has_failed(stage.name()) && !step.may_fail;
         match judge(&expect, &found, &answer, has_failed) {
             Ok(()) => break (answer, found),
             Err(_) if step.retry && !has_failed && began.elapsed() < RETRY_TIME => {

@@ -83,7 +83,7 @@ impl Samples {
         for case in cases {
             let setup = case.setup.with("step_ms", 0);
             let steps = case.steps.iter();
-            for step in steps.filter(|step| !step.expects_a_server_error()) {
+            for step in steps.filter(|step| !step.may_fail) {
                 let request = match step.request.is_chat() {
                     true => step.request.clone().showing(false, false),
                     false => step.request.clone(),
