@@ -19,19 +19,37 @@ fn every_kind_of_expectation_can_fail() {
     let unasked = json!({ "request": { "path": "/ask", "json": {} } });
     let wrong = [
         (ask(json!({ "status": 201 })), "`status`"),
-        (ask(json!({ "headers": { "Cache-Control": "x" } })), "`headers.cache-control`"),
+        (
+            ask(json!({ "headers": { "Cache-Control": "x" } })),
+            "`headers.cache-control`",
+        ),
         (ask(json!({ "text": "Hello" })), "`text`"),
-        (ask(json!({ "events": [{}, { "data": "there," }, {}, {}] })), "`events[1].data`"),
-        (ask(json!({ "json": { "$not": { "a": 1 } } })), "the body is not `json`"),
+        (
+            ask(json!({ "events": [{}, { "data": "there," }, {}, {}] })),
+            "`events[1].data`",
+        ),
+        (
+            ask(json!({ "json": { "$not": { "a": 1 } } })),
+            "the body is not `json`",
+        ),
         (ask(json!({ "log": { "$contains": "a" } })), "`log`"),
         (ask(json!({ "sent": [{}] })), "`sent`"),
-        (merged(ask(json!({ "json": {} })), unasked), "it expects no error"),
+        (
+            merged(ask(json!({ "json": {} })), unasked),
+            "it expects no error",
+        ),
         (chat(json!({ "prompt": "user: Hello" })), "`prompt`"),
         (chat(json!({ "segments": [] })), "`segments`"),
-        (chat(json!({ "tokens": ["Hello", " there,", "world"] })), "`tokens[2]`"),
+        (
+            chat(json!({ "tokens": ["Hello", " there,", "world"] })),
+            "`tokens[2]`",
+        ),
         (chat(json!({ "reasoning": "Hm" })), "`reasoning`"),
         (chat(json!({ "tool_calls": [{}] })), "`tool_calls`"),
-        (chat(json!({ "deltas": [{ "marker": "Hello" }] })), "`deltas[0].marker`"),
+        (
+            chat(json!({ "deltas": [{ "marker": "Hello" }] })),
+            "`deltas[0].marker`",
+        ),
         (chat(json!({ "finish": "length" })), "`finish`"),
         (chat(json!({ "error": { "status": 400 } })), "`error`"),
     ];
@@ -46,7 +64,8 @@ fn every_kind_of_expectation_can_fail() {
 
 #[test]
 fn a_failure_shows_both_values_and_a_panics_place() {
-    let manifest = json!({ "name": "a", "version": "1", "kind": "api", "routes": ["POST /flawed"] });
+    let manifest =
+        json!({ "name": "a", "version": "1", "kind": "api", "routes": ["POST /flawed"] });
     let bench = Bench::new(with_manifest(&plugin("faulty-api"), &manifest));
     let case = |name: &str, size: Value| {
         let request = json!({ "path": "/flawed", "json": { "question": "Why?", "size": size } });
@@ -93,13 +112,22 @@ fn each_case_has_its_own_models_settings_and_grants() {
     let denied = json!({ "expect": { "status": 403 } });
     let cases = [
         config(json!({ "kept": 3, "changed": 2 })),
-        merged(config(json!({ "kept": 4, "changed": 1 })), json!({ "settings": { "kept": 4 } })),
         merged(
-            show("/show/models", json!([{ "name": "small" }, { "name": "large" }])),
+            config(json!({ "kept": 4, "changed": 1 })),
+            json!({ "settings": { "kept": 4 } }),
+        ),
+        merged(
+            show(
+                "/show/models",
+                json!([{ "name": "small" }, { "name": "large" }]),
+            ),
             json!({ "models": [{ "name": "small" }, { "name": "large" }] }),
         ),
         show("/show/models", json!([{ "name": "script" }])),
-        merged(show("/reach/set", json!(true)), json!({ "grants": ["key-value"] })),
+        merged(
+            show("/reach/set", json!(true)),
+            json!({ "grants": ["key-value"] }),
+        ),
         merged(show("/reach/set", json!(true)), denied),
     ];
     let manifest = json!({
@@ -148,18 +176,39 @@ fn a_slip_in_a_file_is_an_error() {
         (r#"{"case": []}"#.to_owned(), "unknown field `case`"),
         ("{\n\"cases\": [,]}".to_owned(), "line 2"),
         (case(r#""chat": {}"#), "it needs an `expect`"),
-        (case(r#""chat": {}, "expects": {}"#), "unknown field `expects`"),
+        (
+            case(r#""chat": {}, "expects": {}"#),
+            "unknown field `expects`",
+        ),
         (case(r#""steps": []"#), "`steps` is empty"),
         (expecting("{}"), "asserts nothing"),
         (expecting(r#"{"text": null}"#), "asserts nothing"),
         (expecting(r#"{"txet": "a"}"#), "the nearest is `text`"),
-        (expecting(r#"{"status": 200}"#), "a chat's `expect` has no key"),
+        (
+            expecting(r#"{"status": 200}"#),
+            "a chat's `expect` has no key",
+        ),
         (expecting(r#"{"text": "a", "text": "b"}"#), "comes twice"),
-        (expecting(r#"{"text": {"$not": {"$contain": "a"}}}"#), "no operator"),
-        (beside(r#""chat": {"option": {}}"#), "the nearest is `options`"),
-        (beside(r#""chat": {"messages": [{"role": "user", "text": ""}]}"#), "a message has no key"),
-        (beside(r#""request": {"path": "/", "body": {}}"#), "`request` has no key"),
-        (beside(r#""chat": {}, "model": {"reply": []}"#), "the nearest is `replies`"),
+        (
+            expecting(r#"{"text": {"$not": {"$contain": "a"}}}"#),
+            "no operator",
+        ),
+        (
+            beside(r#""chat": {"option": {}}"#),
+            "the nearest is `options`",
+        ),
+        (
+            beside(r#""chat": {"messages": [{"role": "user", "text": ""}]}"#),
+            "a message has no key",
+        ),
+        (
+            beside(r#""request": {"path": "/", "body": {}}"#),
+            "`request` has no key",
+        ),
+        (
+            beside(r#""chat": {}, "model": {"reply": []}"#),
+            "the nearest is `replies`",
+        ),
         (beside(r#""chat": {}, "skip": ["cuts"]"#), "the checks are"),
         (beside(r#""steps": [{}]"#), "belongs in a step"),
     ] {
@@ -186,11 +235,15 @@ fn nothing_to_run_is_no_pass() {
 #[test]
 fn files_from_windows_read_the_same() {
     let case = json!({ "name": "é", "chat": {}, "expect": { "text": "é\n🕯" } });
-    let file = json!({ "model": { "replies": [{ "text": "é\n🕯" }] }, "skip": null, "cases": [case] });
+    let file =
+        json!({ "model": { "replies": [{ "text": "é\n🕯" }] }, "skip": null, "cases": [case] });
     let text = format!("\u{feff}{file:#}\n").replace('\n', "\r\n");
     let bench = Bench::new(plugin("example-plain-template"));
     bench.write("a.json", &text);
-    bench.write("B.JSON", Vec::from_iter(text.encode_utf16().flat_map(u16::to_le_bytes)));
+    bench.write(
+        "B.JSON",
+        Vec::from_iter(text.encode_utf16().flat_map(u16::to_le_bytes)),
+    );
     let run = bench.run(&["--cases", ".", "--filter", "É"]);
     run.assert_passed();
     assert_contains(&run.stdout, "ok    B.JSON: é\nok    a.json: é\n");
@@ -199,12 +252,17 @@ fn files_from_windows_read_the_same() {
 #[test]
 fn its_server_ends_with_it_even_if_it_is_killed() {
     let bench = Bench::new(plugin("example-ask-api"));
-    let slow = merged(ask(json!({ "status": 200 })), json!({ "model": { "step_ms": 600_000 } }));
+    let slow = merged(
+        ask(json!({ "status": 200 })),
+        json!({ "model": { "step_ms": 600_000 } }),
+    );
     let file = json!({ "cases": [ask(json!({ "status": 200 })), slow] });
     bench.write("a.json", file.to_string());
     let mut command = bench.command(&["--cases", "a.json"]);
     let mut child = command.stdout(Stdio::piped()).spawn().unwrap();
-    let first = BufReader::new(child.stdout.as_mut().unwrap()).lines().next();
+    let first = BufReader::new(child.stdout.as_mut().unwrap())
+        .lines()
+        .next();
     assert_eq!(first.unwrap().unwrap(), "ok    a.json: asks");
 
     let folder = bench.0.path().join("tmp").read_dir().unwrap().next();
@@ -214,5 +272,7 @@ fn its_server_ends_with_it_even_if_it_is_killed() {
     assert!(listens());
     child.kill().unwrap();
     child.wait().unwrap();
-    wait_for("the server to end", || (bench.is_tidy() && !listens()).then_some(()));
+    wait_for("the server to end", || {
+        (bench.is_tidy() && !listens()).then_some(())
+    });
 }

@@ -36,7 +36,12 @@ fn finds(check: &str, kind: &str, flaw: &str, message: &str) -> Value {
 
 #[test]
 fn the_same_plugins_pass_without_their_flaws() {
-    for (kind, checks) in [("api", 5), ("template", 3), ("sampler", 4), ("formatter", 4)] {
+    for (kind, checks) in [
+        ("api", 5),
+        ("template", 3),
+        ("sampler", 4),
+        ("formatter", 4),
+    ] {
         let run = flawed(kind, "none").run(&[]);
         run.assert_passed();
         let summary = format!("{checks} passed, 0 failed, 0 skipped; no cases ran");
@@ -55,7 +60,11 @@ fn leaving_finds_work_that_goes_on_and_state_that_is_left() {
 
 #[test]
 fn malformed_finds_panics_and_server_errors() {
-    for (kind, place) in [("api", "/size"), ("sampler", "/options/size"), ("formatter", "/options/size")] {
+    for (kind, place) in [
+        ("api", "/size"),
+        ("sampler", "/options/size"),
+        ("formatter", "/options/size"),
+    ] {
         let evidence = finds("malformed", kind, "trusting", &format!("true as {place}"));
         let log = evidence["log"].to_string();
         assert_contains(&log, "flaws.rs:");
@@ -100,7 +109,12 @@ fn limits_finds_guards_that_fire() {
     let evidence = finds("limits", "formatter", "hoarding", "a reply of 8000 tokens");
     assert_contains(&evidence["found"].to_string(), "memory");
     finds("limits", "api", "copying", "8388608 bytes in /question");
-    finds("limits", "sampler", "chatty", "logs more than a request may");
+    finds(
+        "limits",
+        "sampler",
+        "chatty",
+        "logs more than a request may",
+    );
 }
 
 #[test]
@@ -115,8 +129,14 @@ fn a_check_with_nothing_to_try_is_no_pass() {
 fn a_case_can_keep_a_check_from_using_it() {
     let bench = flawed("formatter", "replacing");
     let case = json!({ "name": "a", "chat": {}, "expect": { "text": "Hello *****, world" } });
-    bench.write("a.json", json!({ "skip": ["cutting"], "cases": [case] }).to_string());
+    bench.write(
+        "a.json",
+        json!({ "skip": ["cutting"], "cases": [case] }).to_string(),
+    );
     let run = bench.run(&["--cases", "a.json"]);
     run.assert_passed();
-    assert_contains(&run.stdout, "skip  check cutting: every case has it in `skip`");
+    assert_contains(
+        &run.stdout,
+        "skip  check cutting: every case has it in `skip`",
+    );
 }

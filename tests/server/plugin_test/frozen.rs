@@ -10,7 +10,10 @@ fn still_works(kind: &str, digest: &str, cases: usize) {
     let path = repository("tests/fixtures/frozen").join(kind);
     let bytes = std::fs::read(path.with_extension("wasm")).unwrap();
     let found = Sha256::digest(&bytes).into_iter().take(8);
-    assert_eq!(String::from_iter(found.map(|byte| format!("{byte:02x}"))), digest);
+    assert_eq!(
+        String::from_iter(found.map(|byte| format!("{byte:02x}"))),
+        digest
+    );
 
     let file = path.with_extension("json");
     let run = Bench::new(bytes).run(&["--cases", file.to_str().unwrap(), "--filter", ".json"]);
@@ -20,20 +23,20 @@ fn still_works(kind: &str, digest: &str, cases: usize) {
 
 #[test]
 fn api() {
-    still_works("api", "DIGEST_api", 12);
+    still_works("api", "2d444389cfba85b8", 12);
 }
 
 #[test]
 fn template() {
-    still_works("template", "DIGEST_template", 3);
+    still_works("template", "ae3de601fd9aba3a", 3);
 }
 
 #[test]
 fn sampler() {
-    still_works("sampler", "DIGEST_sampler", 15);
+    still_works("sampler", "3ed04e060c0fa9dc", 15);
 }
 
 #[test]
 fn formatter() {
-    still_works("formatter", "DIGEST_formatter", 3);
+    still_works("formatter", "fe4082540516d408", 3);
 }

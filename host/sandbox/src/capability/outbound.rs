@@ -140,7 +140,10 @@ impl Outgoing {
         let deadline = Instant::now() + time;
         for _ in 0..=MAX_REDIRECTS {
             let allows_private = may_be_private(&self.url)?;
-            let (client, method) = (scope.sandbox.clients.get(allows_private)?, self.method.clone());
+            let (client, method) = (
+                scope.sandbox.clients.get(allows_private)?,
+                self.method.clone(),
+            );
             let request = match scope.sandbox.limits.outbound_stand_in {
                 None => client.request(method, self.url.clone()),
                 Some(address) => client

@@ -49,7 +49,10 @@ impl Answer {
 
     /// The tokens drawn for it.
     pub fn tokens(&self) -> u64 {
-        (self.generations().filter_map(|one| one["output_tokens"].as_u64())).sum()
+        (self
+            .generations()
+            .filter_map(|one| one["output_tokens"].as_u64()))
+        .sum()
     }
 
     /// The instances of a plugin.

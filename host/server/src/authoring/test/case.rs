@@ -187,7 +187,11 @@ fn resolve(case: WrittenCase, file: &WrittenFile, path: &Path, base: &Setup) -> 
         }
         Some(steps) => {
             let read = |(one, number)| step(one).with_context(|| format!("in step {number}"));
-            steps.into_iter().zip(1..).map(read).collect::<Result<_>>()?
+            steps
+                .into_iter()
+                .zip(1..)
+                .map(read)
+                .collect::<Result<_>>()?
         }
     };
     Ok(Case {

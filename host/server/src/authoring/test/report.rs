@@ -86,7 +86,11 @@ impl Failure {
         let found = found.map(|found| status + &found);
         let mut text = format!("\n      {}", printable(&self.message));
         let mut add = |label: &str, line: &str| text += &format!("\n      {label:9} {line}");
-        for (label, value) in [("request", request), ("expected", &expected), ("found", &found)] {
+        for (label, value) in [
+            ("request", request),
+            ("expected", &expected),
+            ("found", &found),
+        ] {
             value.iter().for_each(|value| add(label, &printable(value)));
         }
         for entry in log {
@@ -146,10 +150,17 @@ impl Report {
         let (outcome, label, message, more) = match outcome {
             Ok(None) => ("passed", "ok", None, String::new()),
             Ok(Some(Verdict::Passed(note))) => ("passed", "ok", Some(note.clone()), note_of(&note)),
-            Ok(Some(Verdict::Skipped(why))) => ("skipped", "skip", Some(why.clone()), note_of(&why)),
+            Ok(Some(Verdict::Skipped(why))) => {
+                ("skipped", "skip", Some(why.clone()), note_of(&why))
+            }
             Err(failure) => {
                 result["failure"] = json!(failure.evidence);
-                ("failed", "FAIL", Some(failure.message.clone()), failure.text())
+                (
+                    "failed",
+                    "FAIL",
+                    Some(failure.message.clone()),
+                    failure.text(),
+                )
             }
         };
         (result["outcome"], result["message"]) = (outcome.into(), message.into());
@@ -171,7 +182,8 @@ impl Report {
     }
 
     pub fn summary(&self) -> String {
-        let counts = ["passed", "failed", "skipped"].map(|one| format!("{} {one}", self.count(one)));
+        let counts =
+            ["passed", "failed", "skipped"].map(|one| format!("{} {one}", self.count(one)));
         let has_cases = self.results.iter().any(|one| one["type"] == "case");
         let note = if has_cases { "" } else { "; no cases ran" };
         format!("\n{}{note}", counts.join(", "))
@@ -199,7 +211,10 @@ fn shown(expected: Option<&Value>, found: Option<&Value>) -> (Option<String>, Op
     let alike = left.zip(right).take_while(|(left, right)| left == right);
     let show = |text: String| match alike.clone().count() {
         count if count < SHOWN_CHARS / 2 => shortened(&text),
-        count => format!("…{}", shortened(&String::from_iter(text.chars().skip(count - 40)))),
+        count => format!(
+            "…{}",
+            shortened(&String::from_iter(text.chars().skip(count - 40)))
+        ),
     };
     (expected.clone().map(show), found.clone().map(show))
 }

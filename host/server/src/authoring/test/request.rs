@@ -67,7 +67,10 @@ impl Request {
             (None, None) => ("GET", Body::Bytes(Vec::new())),
         };
         let method = written.method.as_deref().unwrap_or(method);
-        ensure!(method.parse::<reqwest::Method>().is_ok(), "{method:?} is no method");
+        ensure!(
+            method.parse::<reqwest::Method>().is_ok(),
+            "{method:?} is no method"
+        );
         Ok(Self {
             headers: written.headers.unwrap_or_default(),
             ..Self::new(method, &written.path, body)
@@ -79,9 +82,9 @@ impl Request {
         let keys = ["messages", "tools", "variables", "options", "model"];
         only_keys(&chat, "`chat`", &keys)?;
         let tools = items(&chat["tools"], "`tools`")?;
-        let mut objects = tools.iter().chain([&chat["variables"], &chat["options"]]);
+        let objects = [&chat["variables"], &chat["options"]];
         ensure!(
-            objects.all(|one| one.is_object() || one.is_null()),
+            (tools.iter().chain(objects)).all(|one| one.is_object() || one.is_null()),
             "`variables`, `options` and each of `tools` must be objects"
         );
         let messages = items(&chat["messages"], "`messages`")?;
@@ -130,7 +133,12 @@ impl fmt::Display for Request {
         let body = shortened(&String::from_utf8_lossy(&self.bytes()));
         match self.is_chat() {
             true => write!(formatter, "chat {body}"),
-            false => write!(formatter, "{} {} {body}", self.method, shortened(&self.path)),
+            false => write!(
+                formatter,
+                "{} {} {body}",
+                self.method,
+                shortened(&self.path)
+            ),
         }
     }
 }
@@ -150,7 +158,11 @@ fn check_message(message: &Value) -> Result<()> {
         };
         match kind.as_str() {
             "tool_call" => {
-                only_keys(value, "a `tool_call`", &["id", "name", "arguments", "extra"])?;
+                only_keys(
+                    value,
+                    "a `tool_call`",
+                    &["id", "name", "arguments", "extra"],
+                )?;
                 let arguments = &value["arguments"];
                 let is_sound = arguments.is_object() || arguments.is_null();
                 ensure!(is_sound, "a call's `arguments` must be an object");

@@ -69,7 +69,12 @@ fn compare_cuts(stage: &mut Stage, request: &Request, setup: &Setup) -> Result<u
                 "{place} differs when the reply comes {cut}, and not in one token. Hold back text \
                  that may be the start of something, until more of it has come"
             ));
-            return Err(about(stage, request, answer, failure.expected(expected).found(found)));
+            return Err(about(
+                stage,
+                request,
+                answer,
+                failure.expected(expected).found(found),
+            ));
         }
     }
     Ok(count)
@@ -86,7 +91,11 @@ fn heard_the_same(whole: &Answer, cut: &Answer) -> bool {
 }
 
 /// A place where `cut` differs from two answers that agree there, and what each has.
-fn difference(request: &Request, wholes: [&Answer; 2], cut: &Answer) -> Option<(String, Value, Value)> {
+fn difference(
+    request: &Request,
+    wholes: [&Answer; 2],
+    cut: &Answer,
+) -> Option<(String, Value, Value)> {
     if request.is_chat() {
         let [expected, again, found] = [wholes[0], wholes[1], cut].map(result_of_chat);
         let differs = expected == again && expected != found;

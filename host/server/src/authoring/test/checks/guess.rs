@@ -97,7 +97,14 @@ fn learn_options(stage: &Stage) -> Result<Value> {
     let mut options = json!({});
     for name in option_names(&stage.manifest) {
         let mut more = options.clone();
-        for value in [json!(2), json!(0.5), json!(true), json!("candles"), json!(["candles"]), json!({})] {
+        for value in [
+            json!(2),
+            json!(0.5),
+            json!(true),
+            json!("candles"),
+            json!(["candles"]),
+            json!({}),
+        ] {
             more[&name] = value;
             let request = Request::chat(json!({ "options": more }));
             if stage.send(&request)?.is_ok() {
@@ -116,7 +123,13 @@ fn learn_body(stage: &Stage, route: Request) -> Result<Request> {
     }
     // The model's name is as good a text as any, and the only one that will do for a model.
     let messages = json!([{ "role": "user", "content": "Hello" }]);
-    let values = [json!(MODEL), messages, json!([MODEL]), json!(100), json!(true)];
+    let values = [
+        json!(MODEL),
+        messages,
+        json!([MODEL]),
+        json!(100),
+        json!(true),
+    ];
     let mut body = json!({});
     let mut answer = stage.send(&route.with(body.clone()))?;
     'fields: for _ in 0..MAX_FIELDS {
@@ -130,7 +143,8 @@ fn learn_body(stage: &Stage, route: Request) -> Result<Request> {
                 let mut more = body.clone();
                 more[&name] = value.clone();
                 let next = stage.send(&route.with(more.clone()))?;
-                let asks_for_another = matches!(next.status, 400 | 422) && !words(&next.text).contains(&name);
+                let asks_for_another =
+                    matches!(next.status, 400 | 422) && !words(&next.text).contains(&name);
                 if next.is_ok() || asks_for_another {
                     (body, answer) = (more, next);
                     continue 'fields;
@@ -144,7 +158,10 @@ fn learn_body(stage: &Stage, route: Request) -> Result<Request> {
 
 /// The words of a refusal that may name a field: the quoted ones, or else all.
 fn named_in(refusal: &str) -> Vec<String> {
-    let names: Vec<_> = texts(refusal).iter().flat_map(|text| quoted(text)).collect();
+    let names: Vec<_> = texts(refusal)
+        .iter()
+        .flat_map(|text| quoted(text))
+        .collect();
     if !names.is_empty() {
         return names;
     }

@@ -57,7 +57,11 @@ pub fn run(stage: &mut Stage, samples: &[&Sample]) -> Outcome {
             count += long_replies(stage, sample)?;
         }
     }
-    verdict(count, "long job", "no known request has the plugin take a text, or work on a reply")
+    verdict(
+        count,
+        "long job",
+        "no known request has the plugin take a text, or work on a reply",
+    )
 }
 
 /// Makes each text and each list of the requests long in turn.
@@ -65,7 +69,10 @@ fn long_input(stage: &mut Stage, samples: &[&Sample]) -> Result<usize, Failure> 
     let (mut seen, mut huge) = (HashSet::new(), 0);
     let mut values = Vec::new();
     for sample in samples {
-        let (request, nodes) = (&sample.request, nodes::of(sample.request.json()).into_iter());
+        let (request, nodes) = (
+            &sample.request,
+            nodes::of(sample.request.json()).into_iter(),
+        );
         let can_grow = |node: &Value| node.is_string() || node.get(0).is_some();
         let nodes = nodes.filter(|(pointer, node)| {
             // The first item of a list stands for the others.
@@ -83,7 +90,10 @@ fn long_input(stage: &mut Stage, samples: &[&Sample]) -> Result<usize, Failure> 
                     let items = items.iter().cycle().take(ITEMS / scale);
                     (items.cloned().collect(), format!("{} items", ITEMS / scale))
                 }
-                None => (prose(bytes / scale).into(), format!("{} bytes", bytes / scale)),
+                None => (
+                    prose(bytes / scale).into(),
+                    format!("{} bytes", bytes / scale),
+                ),
             };
             let json = nodes::replaced(sample.request.json(), pointer, value);
             Job {
@@ -96,7 +106,13 @@ fn long_input(stage: &mut Stage, samples: &[&Sample]) -> Result<usize, Failure> 
         if is_taken && node.is_string() && huge < MAX_HUGE {
             huge += 1;
             let setup = sample.plain_setup();
-            measure(stage, &Job { setup, ..job(1, HUGE_BYTES) })?;
+            measure(
+                stage,
+                &Job {
+                    setup,
+                    ..job(1, HUGE_BYTES)
+                },
+            )?;
         }
     }
     Ok(values.len() + huge)

@@ -15,7 +15,14 @@ use super::{Outcome, bear, guess, nodes, verdict};
 const MAX_VALUES: usize = 300;
 
 /// Options of docs/contract.md, which any request may carry.
-const COMMON_OPTIONS: [&str; 6] = ["max_tokens", "stop", "temperature", "seed", "tool_choice", "constraint"];
+const COMMON_OPTIONS: [&str; 6] = [
+    "max_tokens",
+    "stop",
+    "temperature",
+    "seed",
+    "tool_choice",
+    "constraint",
+];
 
 pub fn run(stage: &mut Stage, samples: &[&Sample]) -> Outcome {
     let manifest = stage.manifest.clone();
@@ -47,7 +54,11 @@ pub fn run(stage: &mut Stage, samples: &[&Sample]) -> Outcome {
         }
         count += (1 + spoiled.len()) * usize::from(takes_part);
     }
-    verdict(count, "request", "no known request has the plugin take part")
+    verdict(
+        count,
+        "request",
+        "no known request has the plugin take part",
+    )
 }
 
 /// The values that the plugin may read, whether the request has them or not.
@@ -77,7 +88,20 @@ fn spoil(request: &Request, pointer: &str) -> Vec<(String, Request)> {
     if request.is_chat() && json["options"].is_null() {
         json["options"] = json!({});
     }
-    let wrong = json!([null, true, 0, -1, 1.5, 1_u64 << 32, 1e308, "", "é🕯\u{0}\n", [], [null, [1]], {}]);
+    let wrong = json!([
+        null,
+        true,
+        0,
+        -1,
+        1.5,
+        1_u64 << 32,
+        1e308,
+        "",
+        "é🕯\u{0}\n",
+        [],
+        [null, [1]],
+        {}
+    ]);
     let wrong = wrong.as_array().into_iter().flatten().map(|value| {
         let json = nodes::replaced(&json, pointer, value.clone());
         (format!("{value} as {pointer}"), request.with(json))
@@ -111,7 +135,10 @@ fn odd_requests(manifest: &Manifest) -> Vec<(String, Request)> {
     for route in &routes {
         for (what, bytes) in bodies.iter().filter(|_| guess::takes_a_body(route)) {
             let body = Body::Bytes(bytes.to_vec());
-            odd.push((what.to_string(), Request::new(&route.method, &route.path, body)));
+            odd.push((
+                what.to_string(),
+                Request::new(&route.method, &route.path, body),
+            ));
         }
         let mut request = route.with(json!({}));
         request.path += "?%ff=%&&=&a=1&a=2&limit=-1";
@@ -128,21 +155,48 @@ fn odd_requests(manifest: &Manifest) -> Vec<(String, Request)> {
 /// Conversations that keep the contract, and that few authors think of.
 fn odd_chats(request: &Request) -> Vec<(String, Request)> {
     let one = |role: &str, content: Value| json!({ "role": role, "content": content });
-    let (user, call) = (one("user", "Hi".into()), json!({ "tool_call": { "name": "f" } }));
+    let (user, call) = (
+        one("user", "Hi".into()),
+        json!({ "tool_call": { "name": "f" } }),
+    );
     let chats = [
         ("no messages", json!([])),
         ("a message with no parts", json!([one("user", json!([]))])),
         ("an empty text", json!([one("user", "".into())])),
-        ("a system message alone", json!([one("system", "Hi".into())])),
-        ("a system message last", json!([user, one("developer", "Hi".into())])),
+        (
+            "a system message alone",
+            json!([one("system", "Hi".into())]),
+        ),
+        (
+            "a system message last",
+            json!([user, one("developer", "Hi".into())]),
+        ),
         ("one role twice", json!([user, user])),
-        ("an assistant first", json!([one("assistant", "Hi".into()), user])),
-        ("an assistant last", json!([user, one("assistant", "Hi".into())])),
+        (
+            "an assistant first",
+            json!([one("assistant", "Hi".into()), user]),
+        ),
+        (
+            "an assistant last",
+            json!([user, one("assistant", "Hi".into())]),
+        ),
         ("a result of no call", json!([one("tool", "1".into())])),
-        ("a call with no result", json!([user, one("assistant", json!([call, call])), user])),
-        ("a role of a model's own", json!([one("narrator", "Hi".into())])),
-        ("a user's reasoning and call", json!([one("user", json!([{ "reasoning": "Hm" }, call]))])),
-        ("a part of a further kind", json!([one("user", json!([{ "other": { "type": "new" } }]))])),
+        (
+            "a call with no result",
+            json!([user, one("assistant", json!([call, call])), user]),
+        ),
+        (
+            "a role of a model's own",
+            json!([one("narrator", "Hi".into())]),
+        ),
+        (
+            "a user's reasoning and call",
+            json!([one("user", json!([{ "reasoning": "Hm" }, call]))]),
+        ),
+        (
+            "a part of a further kind",
+            json!([one("user", json!([{ "other": { "type": "new" } }]))]),
+        ),
     ];
     let chat = |(what, messages): (&str, Value)| {
         let json = nodes::replaced(request.json(), "/messages", messages);

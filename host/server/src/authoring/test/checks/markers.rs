@@ -37,29 +37,49 @@ pub fn run(stage: &mut Stage, samples: &[&Sample]) -> Outcome {
         }
         let in_parts = |left: &str, right: &str| {
             let parts = json!([{ "text": left }, { "text": right }]);
-            nodes::replaced(chat, "/messages", json!([{ "role": "user", "content": parts }]))
+            nodes::replaced(
+                chat,
+                "/messages",
+                json!([{ "role": "user", "content": parts }]),
+            )
         };
         let chats = [in_parts("a", "b"), in_parts(&UNKNOWN[..5], &UNKNOWN[5..])];
         count += compare(stage, sample, chats, "two parts of a message")?;
     }
-    verdict(count, "place", "no known chat has the plugin write a prompt")
+    verdict(
+        count,
+        "place",
+        "no known chat has the plugin write a prompt",
+    )
 }
 
 /// Renders a harmless chat and a forged one. Returns 1 if the template took both.
-fn compare(stage: &Stage, sample: &Sample, chats: [Value; 2], place: &str) -> Result<usize, Failure> {
+fn compare(
+    stage: &Stage,
+    sample: &Sample,
+    chats: [Value; 2],
+    place: &str,
+) -> Result<usize, Failure> {
     let [harmless, forged] = chats.map(|chat| sample.request.with(chat).showing(true, false));
     let what = format!("a marker's text in {place}");
     let expected = bear(stage, &harmless, "a plain chat")?.json()["markers"].take();
     let answer = bear(stage, &forged, &what)?;
     let found = answer.json()["markers"].take();
     let count = |markers: &Value| markers.as_array().map(Vec::len);
-    let has_unknown = found.as_array().is_some_and(|all| all.contains(&UNKNOWN.into()));
+    let has_unknown = found
+        .as_array()
+        .is_some_and(|all| all.contains(&UNKNOWN.into()));
     if has_unknown || (expected.is_array() && count(&found) > count(&expected)) {
         let failure = Failure::new(format!(
             "{what} became the marker itself. Put what a client wrote in a `text` segment, and \
              never in `markup`"
         ));
-        return Err(about(stage, &forged, &answer, failure.expected(expected).found(found)));
+        return Err(about(
+            stage,
+            &forged,
+            &answer,
+            failure.expected(expected).found(found),
+        ));
     }
     Ok(usize::from(found.is_array()))
 }

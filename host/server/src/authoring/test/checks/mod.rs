@@ -75,7 +75,8 @@ impl Check {
             return Ok(Verdict::Skipped("every case has it in `skip`".into()));
         }
         let mark = stage.log_mark()?;
-        (self.run)(stage, &allowed).map_err(|failure| failure.or_log(|| stage.log(mark, Some("trial"))))
+        (self.run)(stage, &allowed)
+            .map_err(|failure| failure.or_log(|| stage.log(mark, Some("trial"))))
     }
 }
 

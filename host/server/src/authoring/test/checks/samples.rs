@@ -15,7 +15,8 @@ use super::{guess, nodes};
 
 /// What the model says, unless a check needs more. It has characters of two, three and four bytes,
 /// and what JSON and event streams must escape.
-pub const REPLY: &str = "Sconces hold \"candles\", naïve café ☕ and 🕯 too.\n\ndata: a\\b  <i>x</i> end";
+pub const REPLY: &str =
+    "Sconces hold \"candles\", naïve café ☕ and 🕯 too.\n\ndata: a\\b  <i>x</i> end";
 
 /// Bounds the time that the checks take, however many cases there are.
 const MAX_SAMPLES: usize = 64;
@@ -68,7 +69,11 @@ impl Sample {
         for request in [none, large, asked].map(|json| self.request.with(json)) {
             if best.0 < 3000 && request != self.request {
                 let tokens = stage.send(&request)?.tokens();
-                best = if tokens > best.0 { (tokens, request) } else { best };
+                best = if tokens > best.0 {
+                    (tokens, request)
+                } else {
+                    best
+                };
             }
         }
         Ok(best.1)
@@ -118,7 +123,13 @@ impl Samples {
     }
 
     /// Adds a request, and its twin if a `stream` field changes the form of the response.
-    fn add(&mut self, stage: &mut Stage, request: Request, setup: &Setup, skip: &[String]) -> Result<()> {
+    fn add(
+        &mut self,
+        stage: &mut Stage,
+        request: Request,
+        setup: &Setup,
+        skip: &[String],
+    ) -> Result<()> {
         let Some(answer) = self.try_one(stage, request.clone(), setup, skip)? else {
             return Ok(());
         };
@@ -166,7 +177,11 @@ impl Samples {
 
 /// Whether the model said [`REPLY`], or the start of it. A constraint or a sampler may forbid that.
 fn is_scripted(answer: &Answer) -> bool {
-    let follows = |one: &Value| one["raw"].as_str().is_some_and(|raw| REPLY.starts_with(raw));
+    let follows = |one: &Value| {
+        one["raw"]
+            .as_str()
+            .is_some_and(|raw| REPLY.starts_with(raw))
+    };
     answer.tokens() > 0 && answer.generations().all(follows)
 }
 
@@ -185,7 +200,11 @@ pub fn varied<'a>(samples: impl Iterator<Item = &'a Sample>, most: usize) -> Vec
         let (request, json) = (&sample.request, sample.request.json());
         let pointers = Vec::from_iter(nodes::of(json).into_iter().map(|(pointer, _)| pointer));
         let route = format!("{} {} {}", request.method, request.path, json["stream"]);
-        if shapes.insert((route.clone(), pointers, json!(sample.setup.settings).to_string())) {
+        if shapes.insert((
+            route.clone(),
+            pointers,
+            json!(sample.setup.settings).to_string(),
+        )) {
             varied.push((!routes.insert(route), sample));
         }
     }

@@ -30,7 +30,10 @@ pub fn run(stage: &mut Stage, samples: &[&Sample]) -> Outcome {
             continue;
         }
         let streamed = Strings::of(&stream);
-        let readings = streamed.0.values().flat_map(|all| [Some(all.concat()), all.last().cloned()]);
+        let readings = streamed
+            .0
+            .values()
+            .flat_map(|all| [Some(all.concat()), all.last().cloned()]);
         let readings: Vec<_> = readings.flatten().collect();
         let texts = Strings::of(&whole).0.into_values().flatten();
         for text in texts.filter(|text| text.starts_with(first_word)) {
@@ -44,7 +47,9 @@ pub fn run(stage: &mut Stage, samples: &[&Sample]) -> Outcome {
         }
     }
     match count {
-        0 => Ok(Verdict::Skipped("no known request is answered both ways, by its `stream`".into())),
+        0 => Ok(Verdict::Skipped(
+            "no known request is answered both ways, by its `stream`".into(),
+        )),
         _ => verdict(count, "stream", ""),
     }
 }
@@ -76,15 +81,24 @@ impl Strings {
     pub fn of(answer: &Answer) -> Self {
         let mut strings = Self::default();
         let Some(events) = answer.events() else {
-            let body = answer.text.parse().unwrap_or_else(|_| answer.text.as_str().into());
+            let body = answer
+                .text
+                .parse()
+                .unwrap_or_else(|_| answer.text.as_str().into());
             strings.add(&None, "", &body);
             return strings;
         };
         for event in &events {
             let (name, data) = (event["event"].as_str().map(str::to_owned), &event["data"]);
-            let raw = data.as_str().map_or_else(|| data.to_string(), str::to_owned);
+            let raw = data
+                .as_str()
+                .map_or_else(|| data.to_string(), str::to_owned);
             let raw = raw.split_whitespace().collect();
-            strings.0.entry(Place(name.clone(), None)).or_default().push(raw);
+            strings
+                .0
+                .entry(Place(name.clone(), None))
+                .or_default()
+                .push(raw);
             strings.add(&name, "", data);
         }
         strings
@@ -98,7 +112,8 @@ impl Strings {
             }
             Value::Array(items) => items.iter().for_each(|item| self.add(event, path, item)),
             Value::Object(entries) => {
-                (entries.iter()).for_each(|(key, one)| self.add(event, &format!("{path}.{key}"), one));
+                (entries.iter())
+                    .for_each(|(key, one)| self.add(event, &format!("{path}.{key}"), one));
             }
             _ => {}
         }
@@ -117,7 +132,8 @@ impl Strings {
     pub fn agrees_with(&self, cut: &Self, place: &Place, is_mixed: bool) -> bool {
         // A time, or a count of tokens, may be written in a string.
         let plain = |text: &String| text.replace(|c: char| c.is_ascii_digit(), "");
-        let [whole, pieces] = [self, cut].map(|one| Vec::from_iter(one.at(place).iter().map(plain)));
+        let [whole, pieces] =
+            [self, cut].map(|one| Vec::from_iter(one.at(place).iter().map(plain)));
         let joined = |strings: &[String]| {
             let mut characters = Vec::from_iter(strings.concat().chars());
             if is_mixed {
