@@ -151,6 +151,11 @@ impl Client {
         self.url.as_str().trim_end_matches('/')
     }
 
+    /// Whether `--json` was given.
+    pub fn prints_json(&self) -> bool {
+        self.prints_json
+    }
+
     /// Each part of `path` is one segment, whatever it holds.
     pub fn get(&self, path: &[&str]) -> Call<'_> {
         self.call(Method::GET, path)
