@@ -218,6 +218,14 @@ impl From<&Error> for TraceError {
 }
 
 impl Trace {
+    /// Takes out what grows with the prompt, and all forms of the reply but `raw`.
+    pub fn abridge(&mut self) {
+        for one in &mut self.generations {
+            (one.conversation, one.segments, one.prompt) = (None, None, None);
+            (one.tokens, one.output) = (None, None);
+        }
+    }
+
     /// Takes out what is the operator's: all that would bypass a required plugin, and all that the
     /// operator's plugins may have made from their settings.
     pub fn withhold_from_tenant(&mut self) {

@@ -46,6 +46,8 @@ struct ListQuery {
 struct TraceQuery {
     /// Wait up to so many seconds, at most 5, for the trace to be `done`.
     wait: Option<u8>,
+    /// Leave out each generation's `conversation`, `segments`, `prompt`, `tokens` and `output`.
+    brief: Option<bool>,
 }
 
 #[derive(Serialize, ToSchema)]
@@ -89,7 +91,7 @@ async fn get_trace(
     PathParams(id): PathParams<String>,
     QueryParams(query): QueryParams<TraceQuery>,
 ) -> Result<Response, ApiError> {
-    read(&app, &Caller::Admin, &id, query.wait).await
+    read(&app, &Caller::Admin, &id, query).await
 }
 
 /// Shows the trace of one of the tenant's own requests, less what is the operator's.
@@ -112,16 +114,16 @@ async fn get_own_trace(
              `sconce tenant set {name} --may-trace`"
         )));
     }
-    read(&app, &caller, &id, query.wait).await
+    read(&app, &caller, &id, query).await
 }
 
 async fn read(
     app: &App,
     caller: &Caller,
     id: &str,
-    wait: Option<u8>,
+    query: TraceQuery,
 ) -> Result<Response, ApiError> {
-    let patience = patience(wait)?;
+    let patience = patience(query.wait)?;
     let may_read = |owner: &str| match caller.tenant() {
         Some(tenant) => tenant.id() == owner,
         None => app.access.tenants.with_id(owner).is_some(),
@@ -145,6 +147,9 @@ async fn read(
         let mut trace = trace.lock().clone();
         if is_tenant {
             trace.withhold_from_tenant();
+        }
+        if query.brief == Some(true) {
+            trace.abridge();
         }
         let json = serde_json::to_vec(&trace).ok()?;
         Some(Bytes::from_owner(HeldCopy { json, _turn: turn }))

@@ -228,6 +228,7 @@ impl Stage {
         })?;
         let id = headers["x-request-id"].as_str().unwrap_or_default();
         let trace = self.admin.get(&["traces", id]).query("wait", Some(2));
+        let trace = trace.query("brief", Some(true));
         Ok(Answer {
             status: status.as_u16(),
             // A path that no plugin serves has none.
