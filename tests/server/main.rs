@@ -29,6 +29,7 @@ mod mounts;
 mod onnx;
 mod plugin_logs;
 mod plugin_set;
+mod plugin_test;
 mod proxies;
 mod real_model;
 mod requests;
