@@ -20,8 +20,8 @@ use network::Bert;
 use crate::checkpoint::{self, Tensor, Tensors};
 use crate::error::{Error, InFile};
 use crate::fields::Fields;
-use crate::tokenizer::{self, Tokenizer};
-use crate::{Footprint, LoadOptions, LoadedModel, ModelInfo, Task, fit};
+use crate::tokenizer::{self, Tokenizer, VOCAB_FILE};
+use crate::{Footprint, LoadOptions, LoadedModel, ModelInfo, Task, fit, source};
 
 /// A model whose weights have not been read.
 pub(crate) struct BertFiles {
@@ -50,11 +50,7 @@ impl BertFiles {
             (tensors.into_iter().map(without_prefix)).partition(|(name, _)| in_body(name));
         Ok(Self {
             head: HeadFiles::open(folder, &config, &modules, others)?,
-            tokenizer: match tokenizer.unwrap_or_else(|| folder.to_owned()) {
-                file if file.is_file() && !file.ends_with("vocab.txt") => file,
-                file if file.is_file() => file.with_file_name("tokenizer.json"),
-                folder => folder.join("tokenizer.json"),
-            },
+            tokenizer: tokenizer_file(tokenizer.as_deref().unwrap_or(folder))?,
             folder: folder.to_owned(),
             config,
             body,
@@ -123,5 +119,21 @@ impl BertFiles {
             tokenizer: Arc::new(tokenizer),
             model: Box::new(model),
         })
+    }
+}
+
+/// The file to read, for a folder or for a file that was named.
+fn tokenizer_file(path: &Path) -> Result<PathBuf, Error> {
+    if path.is_dir() {
+        let paths = ["tokenizer.json", VOCAB_FILE].map(|name| path.join(name));
+        let problem = "it has neither tokenizer.json nor vocab.txt; saving the tokenizer with \
+                       transformers writes the first, and --tokenizer names one kept elsewhere";
+        let found = paths.into_iter().find(|path| path.exists());
+        found.ok_or_else(|| Error::file(path, problem))
+    } else if source::has_extension(path, "json") || path.ends_with(VOCAB_FILE) {
+        Ok(path.to_owned())
+    } else {
+        let problem = "an encoder's tokenizer is a hub id, a folder, a .json file or a vocab.txt";
+        Err(Error::file(path, problem))
     }
 }

@@ -62,10 +62,44 @@ pub struct ModelInfo {
     pub images: Option<Arc<ImageReader>>,
 }
 
+impl ModelInfo {
+    /// Describes a model that generates, and reads no images.
+    pub(crate) fn of_decoder(
+        name: String,
+        weights: WeightInfo,
+        tokenizer: &Tokenizer,
+        chat: ChatSettings,
+    ) -> Self {
+        Self {
+            name,
+            architecture: weights.architecture,
+            format: weights.format,
+            parameters: weights.parameters,
+            bytes: weights.bytes,
+            tasks: vec![Task::Generate],
+            embedding_length: None,
+            special_tokens: chat.special_tokens,
+            start_tokens: tokenizer.start_tokens().to_vec(),
+            end_tokens: chat.end_tokens,
+            chat_templates: chat.templates,
+            generation_config: chat.generation_config,
+            images: None,
+        }
+    }
+}
+
 /// Reads a chat template that is to stand in for all of a model's own.
 pub fn read_chat_template(path: &Path) -> Result<BTreeMap<String, String>, Error> {
     let source = files::read_text(path)?;
     Ok(BTreeMap::from([(DEFAULT_TEMPLATE.to_owned(), source)]))
+}
+
+/// The part of [`ModelInfo`] that depends on the weights.
+pub(crate) struct WeightInfo {
+    pub architecture: String,
+    pub format: String,
+    pub parameters: u64,
+    pub bytes: usize,
 }
 
 /// The part of [`ModelInfo`] that does not depend on the weights.

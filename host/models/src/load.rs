@@ -16,11 +16,11 @@ use crate::decoder::Decoder;
 use crate::error::Problem;
 use crate::fields::Fields;
 use crate::gguf::Gguf;
-use crate::info::ChatSettings;
+use crate::info::{ChatSettings, WeightInfo};
 use crate::onnx::{self, OnnxFiles};
 use crate::source::{self, Source};
 use crate::vision::{self, TowerFiles};
-use crate::{Error, Model, ModelInfo, Task, Tokenizer, files, fit, script};
+use crate::{Error, Model, ModelInfo, Tokenizer, files, fit, script};
 
 /// What a model's own files may leave unsaid.
 #[derive(Debug, Clone, Default)]
@@ -225,21 +225,13 @@ fn assemble(
     });
     let (tokenizer, chat) = tokenizer.unwrap_or_else(|cause| panic::resume_unwind(cause))?;
     let decoder = decoder?;
-    let mut info = ModelInfo {
-        name,
+    let weights = WeightInfo {
         architecture: checkpoint.architecture().to_owned(),
         format: checkpoint.main_format(options.quantize).name().to_owned(),
         bytes,
         parameters: checkpoint.parameters(),
-        tasks: vec![Task::Generate],
-        embedding_length: None,
-        special_tokens: chat.special_tokens,
-        start_tokens: tokenizer.start_tokens().to_vec(),
-        end_tokens: chat.end_tokens,
-        chat_templates: chat.templates,
-        generation_config: chat.generation_config,
-        images: None,
     };
+    let mut info = ModelInfo::of_decoder(name, weights, &tokenizer, chat);
     if let Some(tower) = tower {
         tower.load_into(&mut info, &options.backend, &tokenizer)?;
     }

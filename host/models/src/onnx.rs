@@ -19,8 +19,9 @@ use windowed::Windowed;
 use crate::checkpoint::MAX_CONTEXT_LENGTH;
 use crate::error::{Error, InFile, Problem};
 use crate::fields::Fields;
+use crate::info::WeightInfo;
 use crate::load::TokenizerSource;
-use crate::{LoadOptions, LoadedModel, Model, ModelInfo, OpenOptions, Task, fit};
+use crate::{LoadOptions, LoadedModel, Model, ModelInfo, OpenOptions, fit};
 
 /// How many tokens a graph with no past sees by default. Each token costs a pass over all of them.
 const DEFAULT_WINDOW: usize = 1024;
@@ -107,26 +108,17 @@ impl OnnxFiles {
         };
         // A run makes logits for every token that it is given.
         let logits_bytes = rows * model.vocab_size() * size_of::<f32>();
-        let info = ModelInfo {
+        let weights = WeightInfo {
             bytes: fit::check(&name, parameters, options, |_| weight_bytes + logits_bytes)?,
-            name,
             architecture: self
                 .stated
                 .architecture
                 .unwrap_or_else(|| "onnx".to_owned()),
             format: format!("onnx-{}", self.outline.format),
             parameters,
-            tasks: vec![Task::Generate],
-            embedding_length: None,
-            special_tokens: chat.special_tokens,
-            start_tokens: tokenizer.start_tokens().to_vec(),
-            end_tokens: chat.end_tokens,
-            chat_templates: chat.templates,
-            generation_config: chat.generation_config,
-            images: None,
         };
         Ok(LoadedModel {
-            info,
+            info: ModelInfo::of_decoder(name, weights, &tokenizer, chat),
             tokenizer: Arc::new(tokenizer),
             model,
         })

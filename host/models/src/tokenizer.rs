@@ -37,6 +37,7 @@ use framing::Framing;
 pub(crate) use from_gguf::gguf_token;
 use pieces::Pieces;
 pub(crate) use settings::{named_tokens, read_settings};
+pub(crate) use vocab_txt::VOCAB_FILE;
 use words::Step;
 
 use crate::error::{Error, Problem};

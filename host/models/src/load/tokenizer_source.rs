@@ -11,6 +11,8 @@ pub(crate) enum TokenizerSource {
     Folder(PathBuf),
     /// A `tokenizer.json` of any name, with the settings in its folder.
     Json(PathBuf),
+    /// A `tokenizer.model` or `ice_text.model`, likewise.
+    Model(PathBuf),
     Gguf(PathBuf, Box<Metadata>),
     /// One that was named, and the model's own, whose settings still count.
     Elsewhere {
@@ -31,7 +33,7 @@ impl TokenizerSource {
                 Self::Gguf(path, Box::new(metadata))
             }
             Some(path) if path.ends_with("tokenizer.model") || path.ends_with("ice_text.model") => {
-                Self::Folder(folder_of(&path).to_owned())
+                Self::Model(path)
             }
             Some(path) => {
                 let problem = "a tokenizer is a hub id, a folder, a .json or .gguf file, or a \
@@ -67,6 +69,7 @@ impl TokenizerSource {
         match self {
             Self::Folder(folder) => Tokenizer::from_folder(folder, vocab_size),
             Self::Json(path) => Tokenizer::from_file(path, vocab_size),
+            Self::Model(path) => Tokenizer::from_model_file(path, vocab_size),
             Self::Gguf(path, metadata) => Tokenizer::from_gguf(metadata, vocab_size).in_file(path),
             Self::Elsewhere { named, .. } => named.tokenizer(vocab_size),
         }
@@ -75,7 +78,9 @@ impl TokenizerSource {
     fn chat(&self, tokenizer: &Tokenizer) -> Result<ChatSettings, Error> {
         match self {
             Self::Folder(folder) => ChatSettings::from_folder(folder, tokenizer),
-            Self::Json(path) => ChatSettings::from_folder(folder_of(path), tokenizer),
+            Self::Json(path) | Self::Model(path) => {
+                ChatSettings::from_folder(folder_of(path), tokenizer)
+            }
             Self::Gguf(path, metadata) => {
                 ChatSettings::from_gguf(&metadata.fields, tokenizer).in_file(path)
             }

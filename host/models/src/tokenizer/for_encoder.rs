@@ -8,6 +8,7 @@ use serde_json::Value;
 use super::Tokenizer;
 use super::framing::Framing;
 use super::settings::read_settings;
+use super::vocab_txt::{self, VOCAB_FILE};
 use crate::error::{Error, InFile};
 use crate::files;
 
@@ -20,7 +21,7 @@ pub(crate) struct TextSettings {
 }
 
 impl Tokenizer {
-    /// Reads a `tokenizer.json`, or if that is missing the `vocab.txt` in its folder.
+    /// Reads a `tokenizer.json` of any name or a `vocab.txt`, and the settings in its folder.
     pub(crate) fn for_encoder(
         path: &Path,
         vocab_size: usize,
@@ -31,11 +32,10 @@ impl Tokenizer {
             #[serde(default)]
             post_processor: Value,
         }
-        let folder = path.parent().unwrap_or(path);
-        let settings = read_settings(folder)?;
-        let json = match path.exists() {
-            true => files::read_text(path)?,
-            false => super::vocab_txt::as_json(folder, &settings)?,
+        let settings = read_settings(path.parent().unwrap_or(path))?;
+        let json = match path.ends_with(VOCAB_FILE) {
+            true => vocab_txt::as_json(path, &settings)?,
+            false => files::read_text(path)?,
         };
         let mut tokenizer = Self::from_json(&json, &settings, vocab_size).in_file(path)?;
         let Ends { post_processor } = files::parse_json(&json).in_file(path)?;

@@ -14,7 +14,7 @@ use super::settings::{added_tokens, read_settings, token_text};
 use super::spelling::{SPACE_MARK, Spelling};
 use super::word_piece::WordPiece;
 use super::words::{self, Step};
-use super::{Stages, Tokenizer};
+use super::{Stages, Tokenizer, from_model};
 use crate::error::{Error, InFile, Problem, quoted};
 use crate::fields::Fields;
 use crate::files::{self, parse_json};
@@ -56,12 +56,12 @@ struct ModelSection<'a> {
 impl Tokenizer {
     pub(crate) fn from_folder(folder: &Path, vocab_size: usize) -> Result<Self, Error> {
         let path = folder.join("tokenizer.json");
-        if !path.exists() {
-            let problem = "the file is missing; saving the tokenizer with transformers writes it";
-            let tokenizer = Self::from_model_file(folder, vocab_size)?;
-            return tokenizer.ok_or_else(|| Error::file(&path, problem));
+        if path.exists() {
+            return Self::from_file(&path, vocab_size);
         }
-        Self::from_file(&path, vocab_size)
+        let problem = "the file is missing; saving the tokenizer with transformers writes it";
+        let model = from_model::file_in(folder).ok_or_else(|| Error::file(&path, problem))?;
+        Self::from_model_file(&model, vocab_size)
     }
 
     /// Reads a `tokenizer.json` of any name, and the settings in its folder.

@@ -2,7 +2,7 @@
 
 use std::collections::{BTreeMap, HashMap};
 use std::io::Read;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 use tokenizers::pre_tokenizers::metaspace::PrependScheme;
 
@@ -31,22 +31,23 @@ enum Dialect {
     LaterChatGlm { has_roles: bool },
 }
 
+/// `None` if the folder has neither file.
+pub(super) fn file_in(folder: &Path) -> Option<PathBuf> {
+    let paths = [FILE, FIRST_CHATGLM_FILE].map(|name| folder.join(name));
+    paths.into_iter().find(|path| path.exists())
+}
+
 impl Tokenizer {
-    /// `None` if the folder has neither file.
-    pub(super) fn from_model_file(folder: &Path, vocab_size: usize) -> Result<Option<Self>, Error> {
-        let mut paths = [FILE, FIRST_CHATGLM_FILE]
-            .map(|name| folder.join(name))
-            .into_iter();
-        let Some(path) = paths.find(|path| path.exists()) else {
-            return Ok(None);
-        };
-        let (mut file, length) = files::open(&path)?;
+    /// Reads one of those files, and the settings in its folder.
+    pub(crate) fn from_model_file(path: &Path, vocab_size: usize) -> Result<Self, Error> {
+        let folder = path.parent().unwrap_or(path);
+        let (mut file, length) = files::open(path)?;
         if length > MAX_FILE_BYTES {
             let problem = format!("it has {length} bytes, and the limit is {MAX_FILE_BYTES}");
-            return Err(Error::file(&path, problem));
+            return Err(Error::file(path, problem));
         }
         let mut bytes = Vec::new();
-        file.read_to_end(&mut bytes).in_file(&path)?;
+        file.read_to_end(&mut bytes).in_file(path)?;
 
         let settings = read_settings(folder)?;
         let listed = Fields::read_optional(&folder.join("added_tokens.json"))?
@@ -67,7 +68,7 @@ impl Tokenizer {
         let dialect = match class {
             Some("ChatGLM4Tokenizer") => {
                 let stages = ranks::read(&bytes, &listed, &settings, vocab_size);
-                return stages.and_then(Self::new).map(Some).in_file(&path);
+                return stages.and_then(Self::new).in_file(path);
             }
             _ if path.ends_with(FIRST_CHATGLM_FILE) => Dialect::FirstChatGlm,
             // ChatGLM2 and 3 have the same file, so only a name or a mention of a role tells.
@@ -82,7 +83,7 @@ impl Tokenizer {
             _ => Dialect::Plain,
         };
         let stages = read(&bytes, dialect, &listed, &settings, vocab_size);
-        stages.and_then(Self::new).map(Some).in_file(&path)
+        stages.and_then(Self::new).in_file(path)
     }
 }
 

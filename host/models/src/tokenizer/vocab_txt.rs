@@ -9,22 +9,19 @@ use crate::error::{Error, InFile, quoted};
 use crate::fields::Fields;
 use crate::files;
 
+pub(crate) const VOCAB_FILE: &str = "vocab.txt";
+
 /// The `tokenizer.json` that transformers would make of it.
-pub(super) fn as_json(folder: &Path, settings: &Fields) -> Result<String, Error> {
-    let path = folder.join("vocab.txt");
-    if !path.exists() {
-        let problem = "it has neither tokenizer.json nor vocab.txt; saving the tokenizer with \
-                       transformers writes the first, and --tokenizer names one kept elsewhere";
-        return Err(Error::file(folder, problem));
-    }
-    let text = files::read_text(&path)?;
+pub(super) fn as_json(path: &Path, settings: &Fields) -> Result<String, Error> {
+    let folder = path.parent().unwrap_or(path);
+    let text = files::read_text(path)?;
     let pieces = text.lines().zip(0u32..);
     let vocab: Map<_, _> = pieces
         .map(|(piece, id)| (piece.to_owned(), id.into()))
         .collect();
     let special = |key: &str, usual: &'static str| {
         let text = settings.value(key).and_then(token_text).unwrap_or(usual);
-        let lacking = || Error::file(&path, format!("it lacks the token {}", quoted(text)));
+        let lacking = || Error::file(path, format!("it lacks the token {}", quoted(text)));
         Ok::<_, Error>(json!([text, vocab.get(text).ok_or_else(lacking)?]))
     };
     let (cls, sep) = (

@@ -107,11 +107,6 @@ impl Image {
         &self.digest
     }
 
-    /// The length of the file.
-    pub fn file_bytes(&self) -> usize {
-        self.bytes.len()
-    }
-
     /// About the most memory that [`Image::decode`] takes.
     pub fn decoding_bytes(&self) -> usize {
         (self.size.pixels() as usize).saturating_mul(DECODING_BYTES_PER_PIXEL)

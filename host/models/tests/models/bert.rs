@@ -9,7 +9,8 @@ use serde_json::{Value, json};
 
 use crate::damage::refusals;
 use crate::support::{
-    Tiny, assert_refused, fixture, largest_difference, options, options_for_each_level, read_json,
+    Tiny, assert_refused, fixture, largest_difference, load_with_tokenizer, options,
+    options_for_each_level, read_json,
 };
 
 const EMBEDDERS: [&str; 3] = ["tiny-bert", "tiny-distilbert", "tiny-roberta"];
@@ -151,6 +152,13 @@ fn older_forms_of_the_files_give_the_same() {
     tiny.remove("tokenizer.json")
         .write("vocab.txt", format!("\u{feff}{lines}"));
     assert_agrees(&mut tiny.load().unwrap(), "tiny-bert");
+
+    // A file that is named is read, whatever lies beside it.
+    tiny.write("tokenizer.json", "damaged")
+        .write("tokenizer.model", "");
+    let with = |name| load_with_tokenizer(&fixture("tiny-bert"), &tiny.path(name));
+    assert_agrees(&mut with("vocab.txt").unwrap(), "tiny-bert");
+    assert_refused(with("tokenizer.model"), &["an encoder's tokenizer is"]);
 
     let tiny = Tiny::of("tiny-distilbert");
     let switches = [

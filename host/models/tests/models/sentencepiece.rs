@@ -9,7 +9,7 @@ use serde::Deserialize;
 use serde_json::{Map, Value, json};
 use tempfile::TempDir;
 
-use crate::support::{assert_refused, fixture, load, read_json};
+use crate::support::{assert_refused, fixture, load, load_with_tokenizer, read_json};
 
 #[derive(Deserialize)]
 struct Case {
@@ -33,8 +33,12 @@ impl Case {
         fs::read(fixture("tiny-sentencepiece").join(&self.file)).unwrap()
     }
 
-    /// Beside the least model that has room for ChatGLM-6B's ids.
     fn load(&self, bytes: &[u8]) -> Result<LoadedModel, Error> {
+        load(self.folder(bytes).path())
+    }
+
+    /// Beside the least model that has room for ChatGLM-6B's ids.
+    fn folder(&self, bytes: &[u8]) -> TempDir {
         const VOCAB_SIZE: usize = 20_500;
         let norms = [
             "norm",
@@ -81,7 +85,7 @@ impl Case {
             json!(self.settings).to_string().as_bytes(),
         );
         write(self.name.as_deref().unwrap_or("tokenizer.model"), bytes);
-        load(folder.path())
+        folder
     }
 }
 
@@ -113,6 +117,25 @@ fn ids_are_those_of_the_libraries_and_of_chatglm_s_own_code() {
             );
         }
     }
+}
+
+#[test]
+fn a_named_tokenizer_model_wins_over_the_json_beside_it() {
+    let case = &cases("libraries.json")[0];
+    let folder = case.folder(&case.bytes());
+    let inside = |name| folder.path().join(name);
+    fs::copy(
+        fixture("tiny-llama/tokenizer.json"),
+        inside("tokenizer.json"),
+    )
+    .unwrap();
+    let agrees = |loaded: LoadedModel| {
+        let encode = |text: &str| loaded.tokenizer.encode(&[Segment::Text(text)]).unwrap();
+        case.ids.iter().all(|(text, ids)| encode(text) == *ids)
+    };
+    assert!(!agrees(load(folder.path()).unwrap()));
+    let named = load_with_tokenizer(folder.path(), &inside("tokenizer.model"));
+    assert!(agrees(named.unwrap()));
 }
 
 #[test]

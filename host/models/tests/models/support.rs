@@ -4,7 +4,7 @@ use std::fs;
 use std::path::{Path, PathBuf};
 
 use sconce_kernels::{Backend, DeviceChoice, Level};
-use sconce_models::{Chunk, Error, LoadOptions, LoadedModel, PAGE_TOKENS};
+use sconce_models::{Chunk, Error, LoadOptions, LoadedModel, ModelFiles, OpenOptions, PAGE_TOKENS};
 use serde_json::Value;
 use tempfile::TempDir;
 
@@ -46,6 +46,14 @@ pub fn options_for_each_level() -> impl Iterator<Item = LoadOptions> {
 
 pub fn load(path: &Path) -> Result<LoadedModel, Error> {
     sconce_models::load(path.to_str().unwrap(), &options())
+}
+
+pub fn load_with_tokenizer(path: &Path, tokenizer: &Path) -> Result<LoadedModel, Error> {
+    let settings = OpenOptions {
+        tokenizer: Some(tokenizer.to_str().unwrap().to_owned()),
+        ..OpenOptions::default()
+    };
+    ModelFiles::open_with(path.to_str().unwrap(), &settings)?.load(&options())
 }
 
 /// Asserts that loading failed, with one line that has all of `words` in it.
