@@ -125,6 +125,15 @@ fn a_plugin_that_fails_its_trial_leaves_a_log() {
         json!(["request_id", "version", "source"].map(|key| &line[key])),
         json!(["trial", "2", "failure"])
     );
+
+    // A tenant's goes to its own log of that name.
+    let key = server.tenant("a", json!({ "may_upload": true }));
+    let refused = server.upload(&key, "POST", "/tenant/plugins", &file);
+    assert_eq!(refused.status, 422);
+    let own = server.send_as(&key, "GET", "/tenant/plugins/broken/logs", &Value::Null);
+    assert_eq!(own.json()["lines"][0]["tenant"], "a", "{}", own.body);
+    let operators = page(&server, "/admin/plugins/broken/logs");
+    assert_eq!(operators["last"], own.json()["last"]);
 }
 
 #[test]

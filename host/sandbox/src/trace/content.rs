@@ -4,23 +4,10 @@ use std::fmt::Write;
 
 use sconce_models::Tokenizer;
 use serde::{Serialize, Serializer};
-use serde_json::value::{RawValue, to_raw_value};
 use utoipa::ToSchema;
 
+use super::json::Json;
 use crate::bindings::types::{Conversation, Delta, Message, Part, Segment, ToolCall};
-
-/// JSON that is kept as text, since its parsed form is many times the size.
-pub(super) type Json = Box<RawValue>;
-
-/// What a plugin gave as JSON. If that is malformed, it becomes a string.
-pub(super) fn given_json(text: &str) -> Json {
-    let text = if text.is_empty() { "{}" } else { text };
-    RawValue::from_string(text.to_owned()).unwrap_or_else(|_| to_json(&text))
-}
-
-pub(super) fn to_json(value: &impl Serialize) -> Json {
-    to_raw_value(value).expect("numbers and strings always serialize")
-}
 
 /// What a template turns into a prompt.
 #[derive(Clone, Serialize, ToSchema)]
@@ -79,13 +66,13 @@ impl From<&Conversation> for TracedConversation {
         let message = |message: &Message| TracedMessage {
             role: message.role.clone(),
             parts: message.parts.iter().map(Piece::from).collect(),
-            extra: given_json(&message.extra),
+            extra: Json::given(&message.extra),
         };
         let tools = conversation.tools.iter();
         Self {
             messages: conversation.messages.iter().map(message).collect(),
-            tools: tools.map(|tool| given_json(tool)).collect(),
-            variables: given_json(&conversation.variables),
+            tools: tools.map(|tool| Json::given(tool)).collect(),
+            variables: Json::given(&conversation.variables),
         }
     }
 }
@@ -154,7 +141,7 @@ impl Piece {
     }
 
     fn other(json: &str) -> Self {
-        let value = given_json(json);
+        let value = Json::given(json);
         Self::Other { value }
     }
 }

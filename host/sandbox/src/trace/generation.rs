@@ -8,7 +8,8 @@ use sconce_engine::Stage;
 use sconce_models::Tokenizer;
 use serde_json::json;
 
-use super::content::{Json, Piece, Tokens, given_json, to_json};
+use super::content::{Piece, Tokens};
+use super::json::Json;
 use super::{GenerationKind, Part, PlanStep, Recorder, TracedGeneration, between, ms};
 use crate::account::HeapSize;
 use crate::bindings::inference::Event;
@@ -69,7 +70,7 @@ impl GenerationTrace {
     }
 
     pub(crate) fn options(&self, json: &str) {
-        self.write_text(|| json.len(), |it| it.options = Some(given_json(json)));
+        self.write_text(|| json.len(), |it| it.options = Some(Json::given(json)));
     }
 
     /// Call it before anything is written that the chain's required plugins stand in front of.
@@ -99,12 +100,14 @@ impl GenerationTrace {
     }
 
     pub(crate) fn set_option(&self, plugin: &Plugin, key: &str, json: &str) {
-        self.private_step(plugin, "option", Some(key), json.len(), || given_json(json));
+        self.private_step(plugin, "option", Some(key), json.len(), || {
+            Json::given(json)
+        });
     }
 
     pub(crate) fn seed(&self, plugin: &Plugin, seed: u64) {
         // As a string, since many readers of JSON keep only 53 bits.
-        let value = || to_json(&seed.to_string());
+        let value = || Json::of(&seed.to_string());
         self.private_step(plugin, "seed", None, size_of_val(&seed), value);
     }
 
@@ -112,10 +115,10 @@ impl GenerationTrace {
         match stage {
             Stage::Bias(biases) => {
                 let bytes = biases.len() * BIAS_BYTES;
-                self.private_step(plugin, "bias", None, bytes, || to_json(biases));
+                self.private_step(plugin, "bias", None, bytes, || Json::of(biases));
             }
             Stage::RepetitionPenalty { factor, window } => {
-                let value = || to_json(&json!({ "factor": exact(*factor), "window": window }));
+                let value = || Json::of(&json!({ "factor": exact(*factor), "window": window }));
                 self.step(plugin, "repetition_penalty", || Some(value()));
             }
             &Stage::FrequencyPenalty {
@@ -124,12 +127,12 @@ impl GenerationTrace {
             } => {
                 let value =
                     || json!({ "frequency": exact(frequency), "presence": exact(presence) });
-                self.step(plugin, "frequency_penalty", || Some(to_json(&value())));
+                self.step(plugin, "frequency_penalty", || Some(Json::of(&value())));
             }
-            Stage::Temperature(value) => self.step(plugin, "temperature", || Some(to_json(value))),
-            Stage::TopK(count) => self.step(plugin, "top_k", || Some(to_json(count))),
-            Stage::TopP(mass) => self.step(plugin, "top_p", || Some(to_json(mass))),
-            Stage::MinP(ratio) => self.step(plugin, "min_p", || Some(to_json(ratio))),
+            Stage::Temperature(value) => self.step(plugin, "temperature", || Some(Json::of(value))),
+            Stage::TopK(count) => self.step(plugin, "top_k", || Some(Json::of(count))),
+            Stage::TopP(mass) => self.step(plugin, "top_p", || Some(Json::of(mass))),
+            Stage::MinP(ratio) => self.step(plugin, "min_p", || Some(Json::of(ratio))),
             Stage::Policy(_) => self.step_by_step(plugin, false),
         }
     }

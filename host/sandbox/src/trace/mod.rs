@@ -5,6 +5,7 @@
 
 mod content;
 mod generation;
+mod json;
 mod record;
 
 use std::sync::Arc;

@@ -3,7 +3,8 @@
 use serde::Serialize;
 use utoipa::ToSchema;
 
-use super::content::{Json, Piece, Tokens, TracedConversation};
+use super::content::{Piece, Tokens, TracedConversation};
+use super::json::Json;
 use crate::logs::clip;
 use crate::{Error, LogMessage};
 
@@ -226,8 +227,8 @@ impl Trace {
         }
     }
 
-    /// Takes out what is the operator's: all that would bypass a required plugin, and all that the
-    /// operator's plugins may have made from their settings.
+    /// Takes out what is the operator's: all that would bypass a required plugin, and what the
+    /// operator's plugins logged, or may have put in the plan from their settings.
     pub fn withhold_from_tenant(&mut self) {
         self.logs.retain(|line| line.own);
         for generation in &mut self.generations {

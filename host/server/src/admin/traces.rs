@@ -128,21 +128,23 @@ async fn read(
         Some(tenant) => tenant.id() == owner,
         None => app.access.tenants.with_id(owner).is_some(),
     };
-    let found = app.observer.traces.find(id, may_read).ok_or_else(|| {
+    let missing = || {
         ApiError::not_found(format!(
             "this server has no trace of that request; send the header `{TRACE_HEADER}: 1`, and \
              ask the server that answered for its `x-request-id` within {} minutes",
             KEEP_TIME.as_secs() / 60
         ))
-    })?;
-    wait_until(patience, || found.trace.lock().summary.done).await;
+    };
+    let found = app.observer.traces.find(id, may_read).ok_or_else(missing)?;
+    let is_final = || (found.trace.upgrade()).is_none_or(|trace| trace.lock().summary.done);
+    wait_until(patience, is_final).await;
     // No limit counts a tenant's reads, and each holds a copy until its client has taken it.
     let turn = match caller {
         Caller::Tenant(_) => found.reads.acquire_owned().await.ok(),
         Caller::Admin => None,
     };
     let is_tenant = caller.tenant().is_some();
-    let trace = found.trace;
+    let trace = found.trace.upgrade().ok_or_else(missing)?;
     let writing = tokio::task::spawn_blocking(move || {
         let mut trace = trace.lock().clone();
         if is_tenant {

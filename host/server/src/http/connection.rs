@@ -5,6 +5,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use axum::extract::{ConnectInfo, Request};
+use axum::http::uri::Scheme;
 use axum::{BoxError, Router};
 use hyper::body::Incoming;
 use hyper::server::conn::http1;
@@ -76,6 +77,7 @@ impl Connections {
             true => self.main.clone(),
             false => self.mounted.clone(),
         };
+        let scheme = tls.as_ref().map_or(Scheme::HTTP, |_| Scheme::HTTPS);
         let its_seat = Arc::downgrade(&seat);
         let service = service_fn(move |mut request: Request<Incoming>| {
             let extensions = request.extensions_mut();
@@ -83,6 +85,7 @@ impl Connections {
             extensions.insert(its_seat.clone());
             extensions.insert(site.clone());
             extensions.insert(clock.clone());
+            extensions.insert(scheme.clone());
             routes.call(request)
         });
         let stopped = self.stopped.token().clone();

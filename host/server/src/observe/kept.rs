@@ -1,11 +1,11 @@
 //! The traces in memory, within a limit for each tenant and one for all.
 
 use std::collections::{BTreeMap, HashMap, VecDeque};
-use std::sync::Arc;
+use std::sync::{Arc, Weak};
 use std::time::{Duration, Instant};
 
 use parking_lot::Mutex;
-use sconce_sandbox::SharedTrace;
+use sconce_sandbox::{SharedTrace, Trace};
 use tokio::sync::Semaphore;
 
 /// How long a trace is kept after its request's end.
@@ -50,8 +50,8 @@ struct Shelf {
 
 /// A trace that was asked for.
 pub struct Found {
-    /// It may still be growing.
-    pub trace: SharedTrace,
+    /// It may still be growing. Readers that wait must not keep it, since no limit would count it.
+    pub trace: Weak<Mutex<Trace>>,
     /// Its tenant's turns to hold a copy.
     pub reads: Arc<Semaphore>,
 }
@@ -95,7 +95,7 @@ impl KeptTraces {
             .get(id)
             .filter(|entry| may_read(&entry.tenant))?;
         Some(Found {
-            trace: entry.trace.clone(),
+            trace: Arc::downgrade(&entry.trace),
             reads: all.shelves.get(&entry.tenant)?.reads.clone(),
         })
     }
@@ -221,6 +221,18 @@ mod tests {
         }
         assert_eq!(traces.newest(usize::MAX, |_| true).len(), 128);
         assert!(has("quiet0") && loud.iter().all(|tenant| count(&traces, tenant) >= 24));
+    }
+
+    #[test]
+    fn a_reader_that_waits_does_not_keep_a_trace_that_was_pushed_out() {
+        let traces = Arc::default();
+        add(&traces, "a", 0).unwrap();
+        let found = traces.find("a0", |_| true).unwrap();
+        assert_eq!(found.trace.strong_count(), 1);
+        for number in 1..=32 {
+            add(&traces, "a", number).unwrap();
+        }
+        assert_eq!(found.trace.strong_count(), 0);
     }
 
     #[test]

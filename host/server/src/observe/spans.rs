@@ -9,6 +9,7 @@ use std::time::{Duration, SystemTime};
 
 use axum::http::Version;
 use axum::http::request::Parts;
+use axum::http::uri::Scheme;
 use opentelemetry::propagation::TextMapPropagator;
 use opentelemetry::trace::{Span as _, SpanBuilder, SpanKind, Status, TraceContextExt};
 use opentelemetry::{Array, Context, KeyValue, Value};
@@ -63,10 +64,12 @@ impl RootSpan {
         let method = request.map(|request| known(request).unwrap_or("_OTHER"));
         let mut builder = SpanBuilder::from_name("job").with_start_time(began);
         if let Some((request, method)) = request.zip(method) {
+            let scheme = request.extensions.get::<Scheme>();
+            let scheme = scheme.map_or("http", Scheme::as_str).to_owned();
             let is_old = request.version == Version::HTTP_10;
             builder = builder.with_kind(SpanKind::Server).with_attributes([
                 KeyValue::new("http.request.method", method),
-                KeyValue::new("url.scheme", "http"),
+                KeyValue::new("url.scheme", scheme),
                 KeyValue::new(
                     "network.protocol.version",
                     if is_old { "1.0" } else { "1.1" },
@@ -227,7 +230,7 @@ fn of_a_reply(generation: &TracedGeneration) -> Vec<KeyValue> {
     ];
     for stage in ["temperature", "top_k", "top_p"] {
         let step = generation.plan.iter().find(|step| step.stage == stage);
-        let value = step.and_then(|step| step.value.as_ref()?.get().parse::<f64>().ok());
+        let value = step.and_then(|step| step.value.as_ref()?.number());
         attributes
             .extend(value.map(|value| KeyValue::new(format!("gen_ai.request.{stage}"), value)));
     }
