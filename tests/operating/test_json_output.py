@@ -45,6 +45,7 @@ plugin push 1.wasm {registry}/demo:1
 plugin add {registry}/demo:1
 plugin add 2.wasm
 plugin list
+plugin logs demo
 plugin inspect demo
 plugin configure demo size=1
 plugin grant demo key-value
@@ -65,6 +66,7 @@ binding show --tenant acme
 binding remove --tenant acme
 usage
 audit
+trace
 key add acme
 key list
 key revoke {key}
