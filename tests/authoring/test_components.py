@@ -83,7 +83,12 @@ def test_inspect_shows_a_project_a_file_and_a_plugin_on_a_server(author):
     def check(*what, cwd=None):
         text = author.run("plugin", "inspect", *what, cwd=cwd).stdout
         rows = [line.split() for line in text.splitlines()]
-        for row in ("kind api", "contract 1.0.0", "routes POST /demo/ask", "capabilities key-value"):
+        for row in (
+            "kind api",
+            "contract 1.0.0",
+            "routes POST /demo/ask",
+            "capabilities key-value",
+        ):
             assert row.split() in rows
         plugin = inspect(author, *what, cwd=cwd)
         assert (plugin["contract"], plugin["manifest"]["routes"]) == ("1.0.0", manifest["routes"])

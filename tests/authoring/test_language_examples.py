@@ -71,6 +71,19 @@ def test_googles_client_streams(client):
     assert usage.total_token_count == counted + 6
 
 
+def test_googles_client_is_known_by_its_key(built, tmp_path):
+    with serving(tmp_path, actor=SCRIPTS["actor"]) as server:
+        server.run("plugin", "add", str(built))
+        key, options = server.run("key", "add", "default"), {"base_url": server.url}
+        with genai.Client(api_key=key, vertexai=False, http_options=options) as client:
+            assert ask(client, "actor", "alphabet").text == "ABCDEFGH"
+        with (
+            genai.Client(api_key="wrong", vertexai=False, http_options=options) as client,
+            pytest.raises(errors.ClientError, match="401 UNAUTHENTICATED"),
+        ):
+            ask(client, "actor", "alphabet")
+
+
 def test_a_stream_without_sse_is_one_list(server):
     body = {"contents": {"parts": {"text": "Hi"}}}
     url = f"{server.url}/v1beta/models/actor:streamGenerateContent"

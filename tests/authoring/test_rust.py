@@ -76,9 +76,19 @@ def test_a_project_builds_when_moved_cloned_or_made_by_an_older_sconce(author):
 
     (clone / ".sconce/wit/gone.wit").write_text("package sconce:plugin@0.9.0;")
     (clone / ".sconce/plugins/sdk/src/lib.rs").write_text("// The SDK as it was.")
-    edit(clone / "Cargo.lock", 'name = "sconce-sdk"\nversion = "', 'name = "sconce-sdk"\nversion = "9')
+    edit(
+        clone / "Cargo.lock",
+        'name = "sconce-sdk"\nversion = "',
+        'name = "sconce-sdk"\nversion = "9',
+    )
     assert author.build(clone).read_bytes() == first
     assert not (clone / ".sconce/wit/gone.wit").exists()
+
+
+def test_the_cases_are_found_from_a_folder_within_the_project(author):
+    project = author.new("nested", "template")
+    done = author.run("plugin", "test", "--filter", "cases.json", cwd=project / "src")
+    assert "ok    cases.json" in done.stdout
 
 
 def test_projects_share_their_dependencies_and_never_their_code(author):
@@ -116,7 +126,9 @@ def test_a_build_refuses_what_a_server_would_and_keeps_the_last_file(author):
 
     # Grants and mounts are the operator's to give, later.
     needy = {"routes": ["GET /health"], "mount": {"required": True}, "capabilities": ["files=a"]}
-    (project / "plugin.json").write_text("\ufeff" + json.dumps(manifest | needy, indent=1), newline="\r\n")
+    (project / "plugin.json").write_text(
+        "\ufeff" + json.dumps(manifest | needy, indent=1), newline="\r\n"
+    )
     answer = json.loads(author.run("plugin", "build", project, "--json").stdout)
     assert answer["manifest"]["capabilities"] == ["files=a"]
 

@@ -82,7 +82,9 @@ fn a_key_is_taken_from_either_header_and_from_nowhere_else() {
     let server = Setup::hello().start();
     let key = server.tenant("a", json!({}));
     let status = |headers: &[(&str, &str)]| server.send("GET", "/v1/models", headers, "").status;
-    assert_eq!(status(&[("x-api-key", &key)]), 200);
+    for header in ["x-api-key", "api-key", "x-goog-api-key"] {
+        assert_eq!(status(&[(header, &key)]), 200, "{header}");
+    }
     assert_eq!(
         status(&[("Authorization", &format!("bearer   {key}"))]),
         200

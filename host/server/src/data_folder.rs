@@ -128,9 +128,12 @@ fn unusable(folder: &Path) -> String {
     format!("cannot use the data folder {folder} (--data-dir chooses another)")
 }
 
-/// The folder that was given, or else the default one.
+/// The folder that was given, or else the one that the environment names, or else the default one.
 pub fn locate(given: Option<PathBuf>) -> Result<PathBuf> {
-    let folder = given.or_else(|| Some(dirs::data_dir()?.join("sconce")));
+    let named = std::env::var_os(FOLDER_VARIABLE).filter(|path| !path.is_empty());
+    let folder = given
+        .or(named.map(Into::into))
+        .or_else(|| Some(dirs::data_dir()?.join("sconce")));
     folder.context("this user has no data folder; give one with --data-dir")
 }
 

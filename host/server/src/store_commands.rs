@@ -1,14 +1,13 @@
 //! `sconce store`: backups, and the move to PostgreSQL. These open the store themselves.
 
 use std::fs::File;
-use std::io::Write;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, bail, ensure};
 use sconce_store::{Database, Store};
 use serde_json::{Map, Value, json};
 
-use crate::data_folder::{self, FOLDER_VARIABLE, STORE_FILE, variable};
+use crate::data_folder::{self, STORE_FILE, variable};
 use crate::fleet::{self, DATABASE_VARIABLE};
 use crate::live::is_of_models;
 
@@ -75,15 +74,11 @@ pub fn run(args: StoreArgs) -> Result<()> {
             }
         }
     })?;
-    let text = if args.json {
-        let count = |&(table, rows): &(&str, u64)| (table.to_owned(), Value::from(rows));
-        let rows = Map::from_iter(rows.iter().map(count));
-        json!({ "from": from, "to": to, "rows": rows }).to_string()
-    } else {
-        let total: u64 = rows.iter().map(|(_, rows)| rows).sum();
-        format!("Copied {total} rows from {from} to {to}.")
-    };
-    Ok(writeln!(std::io::stdout(), "{text}")?)
+    let total: u64 = rows.iter().map(|(_, rows)| rows).sum();
+    let count = |&(table, rows): &(&str, u64)| (table.to_owned(), Value::from(rows));
+    let copied = json!({ "from": from, "to": to, "rows": Map::from_iter(rows.iter().map(count)) });
+    let text = format!("Copied {total} rows from {from} to {to}.");
+    crate::cli::show(args.json, &copied, |_| text)
 }
 
 impl StoreArgs {
@@ -106,8 +101,7 @@ impl StoreArgs {
     }
 
     fn folder(&self) -> Result<PathBuf> {
-        let named = std::env::var_os(FOLDER_VARIABLE).filter(|path| !path.is_empty());
-        data_folder::locate(self.data_dir.clone().or(named.map(Into::into)))
+        data_folder::locate(self.data_dir.clone())
     }
 }
 

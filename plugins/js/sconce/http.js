@@ -121,11 +121,9 @@ export class Response {
    * @param {(error: PluginError) => Uint8Array | string} failure
    */
   stream(contentType, failure) {
-    // nginx would hold the stream back.
     this.start(200, {
       "content-type": contentType,
       "cache-control": "no-cache",
-      "x-accel-buffering": "no",
     });
     const stopped = PluginError.internal(
       "the server had to stop this reply; its log has the cause",

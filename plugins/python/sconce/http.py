@@ -84,9 +84,7 @@ class Response:
     def stream(self, content_type: str, failure: Callable[[Error], bytes | str]) -> None:
         """Begins a stream, for `write`. A failure before the first byte gets a real status. A later
         one ends the stream with what `failure` makes of it, also if the host stops this plugin."""
-        # nginx would hold the stream back.
-        unbuffered = {"cache-control": "no-cache", "x-accel-buffering": "no"}
-        self.start(200, {"content-type": content_type, **unbuffered})
+        self.start(200, {"content-type": content_type, "cache-control": "no-cache"})
         stopped = Error.internal("the server had to stop this reply; its log has the cause")
         self.handle.on_abort(data(failure(stopped)))
         self.failure = failure

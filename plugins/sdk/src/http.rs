@@ -96,8 +96,6 @@ impl Response {
         let usual = [
             ("content-type", content_type),
             ("cache-control", "no-cache"),
-            // nginx would hold the stream back.
-            ("x-accel-buffering", "no"),
         ];
         headers.extend(usual.map(|(name, value)| (name.to_owned(), value.to_owned())));
         self.start(200, &headers)?;

@@ -55,9 +55,11 @@ impl PluginSet {
         self.routes.find(site, method, path)
     }
 
-    /// Some route of a site, whose plugin can speak for it.
-    pub fn first_route_on(&self, site: &str) -> Option<Arc<Route>> {
-        self.routes.first_on(site)
+    /// The route whose plugin speaks for a request, even one that it does not serve: that of the
+    /// path, or on a mount's own port any.
+    pub fn speaker(&self, site: &str, method: &str, path: &str) -> Option<Arc<Route>> {
+        let of_the_port = || self.routes.first_on(site).filter(|_| !site.is_empty());
+        self.find(site, method, path).route().or_else(of_the_port)
     }
 
     /// The plugin of this name, the tenant's own or the operator's, if it may run jobs now.

@@ -5,13 +5,13 @@ use std::path::Path;
 use anyhow::Result;
 use sconce_sandbox::{Contract, Manifest, PluginFile};
 use serde_json::{Value, json};
-use sha2::{Digest, Sha256};
 
+use super::limits;
 use super::other::OTHER;
 use super::project::{MANIFEST_FILE, Project};
-use super::{kit, limits};
 use crate::cli::plugin::summary;
 use crate::cli::{Connection, Table};
+use crate::registry::sha256;
 
 /// The arguments of `sconce plugin inspect`.
 #[derive(clap::Args)]
@@ -54,7 +54,7 @@ pub fn of_file(path: &Path) -> Result<Value> {
     let file = PluginFile::read(path, &limits())?;
     let mut plugin = describe(&file.manifest, file.contract, path);
     plugin["bytes"] = file.bytes().len().into();
-    plugin["digest"] = kit::hex(&Sha256::digest(file.bytes())).into();
+    plugin["digest"] = sha256(file.bytes()).into();
     Ok(plugin)
 }
 

@@ -50,12 +50,7 @@ pub fn digest(files: &Files) -> String {
         hasher.update(format!("{path}\0{}\0", bytes.len()));
         hasher.update(bytes);
     }
-    hex(&hasher.finalize()[..6])
-}
-
-/// Bytes in hexadecimal.
-pub fn hex(bytes: &[u8]) -> String {
-    bytes.iter().map(|byte| format!("{byte:02x}")).collect()
+    crate::registry::hex(&hasher.finalize()[..6])
 }
 
 /// Makes a project's kit that of this binary. One that is so already is left alone, with whatever

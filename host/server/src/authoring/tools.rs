@@ -41,7 +41,6 @@ pub fn lock(folder: &Path) -> Result<File> {
 
 /// Returns a tool's folder, which `fill` makes unless it is whole already. It is filled in place,
 /// since some tools cannot be moved. `name` has the tool's version, and `what` is for people.
-#[allow(dead_code)]
 pub fn install(name: &str, what: &str, fill: impl FnOnce(&Path) -> Result<()>) -> Result<PathBuf> {
     let folder = cache()?.join("tools").join(name);
     let whole = folder.join(".installed");

@@ -19,7 +19,7 @@ use serde_json::Value;
 
 use crate::authoring::OwnServer;
 use crate::cli::{KEY_VARIABLE, URL_VARIABLE};
-use crate::data_folder::{self, FOLDER_VARIABLE, variable};
+use crate::data_folder::{self, variable};
 use conversation::Conversation;
 use endpoint::{Endpoint, check_model};
 use screen::Screen;
@@ -168,8 +168,7 @@ fn connect(args: &ChatArgs) -> Result<(Endpoint, Option<String>, Option<OwnServe
 }
 
 fn local_url(args: &ChatArgs) -> Result<Option<String>> {
-    let named = args.data_dir.clone();
-    let folder = data_folder::locate(named.or_else(|| variable(FOLDER_VARIABLE).map(Into::into)))?;
+    let folder = data_folder::locate(args.data_dir.clone())?;
     match data_folder::find_url(&folder)? {
         None if args.data_dir.is_some() => bail!(
             "no server is running with the data folder {}; start one with `sconce serve`",

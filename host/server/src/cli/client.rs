@@ -12,7 +12,7 @@ use serde_json::Value;
 use tokio::runtime::Runtime;
 
 use super::table::{printable, printable_json};
-use crate::data_folder::{self, FOLDER_VARIABLE, TOKEN_VARIABLE, variable};
+use crate::data_folder::{self, TOKEN_VARIABLE, variable};
 
 /// Names a server, for the commands.
 pub const URL_VARIABLE: &str = "SCONCE_URL";
@@ -76,8 +76,7 @@ impl Connection {
                  a tenant), or name the server's folder with --data-dir"
             ),
             (None, ..) => {
-                let named = std::env::var_os(FOLDER_VARIABLE).filter(|path| !path.is_empty());
-                let folder = data_folder::locate(self.data_dir.clone().or(named.map(Into::into)))?;
+                let folder = data_folder::locate(self.data_dir.clone())?;
                 let (url, token) = data_folder::find_server(&folder)?;
                 (url, token, false)
             }

@@ -6,7 +6,7 @@ use anyhow::{Context, Result};
 use serde_json::Value;
 
 use super::Client;
-use super::table::printable;
+use super::table::{printable, printable_json};
 
 /// How long each request of `--follow` waits for a line.
 const WAIT_SECONDS: u8 = 2;
@@ -34,7 +34,7 @@ pub fn run(args: &LogsArgs, client: &Client, tenant: Option<&str>) -> Result<()>
     loop {
         for line in lines(&page) {
             let text = match client.prints_json() {
-                true => line.to_string(),
+                true => printable_json(&line.to_string()),
                 false => line_text(line),
             };
             match writeln!(std::io::stdout(), "{text}") {

@@ -4,7 +4,7 @@ use anyhow::Result;
 use bytesize::ByteSize;
 use serde_json::{Value, json};
 
-use super::table::printable;
+use super::table::text;
 use super::{Connection, Table};
 use crate::live::ModelSpec;
 
@@ -90,10 +90,6 @@ pub fn run(args: ModelArgs) -> Result<()> {
         ),
     };
     client.show(&call.send()?, |_| done)
-}
-
-fn text(value: &Value) -> String {
-    printable(value.as_str().unwrap_or_default())
 }
 
 fn size(bytes: &Value) -> String {

@@ -3,7 +3,8 @@
 use anyhow::{Context, Result, ensure};
 use serde_json::{Map, Value, json};
 
-use super::table::printable;
+use super::client::Call;
+use super::table::text;
 use super::{Client, Connection, Table};
 use crate::live::{Location, MountSpec, setting};
 use crate::{anchor, authoring, registry};
@@ -41,15 +42,8 @@ enum Action {
         /// Try it on this percent of requests, and roll back if it fails more than the old one
         #[arg(long, value_name = "PERCENT", value_parser = percent)]
         canary: Option<u8>,
-        /// Change a setting in the same step
-        #[arg(long, value_name = "KEY=JSON", value_parser = setting)]
-        set: Vec<(String, Value)>,
-        /// Grant a capability in the same step, such as key-value
-        #[arg(long, value_name = "GRANT", value_parser = grant)]
-        grant: Vec<String>,
-        /// Mount it in the same step, at /prefix, :PORT or :PORT/prefix
-        #[arg(long, value_name = "PLACE")]
-        mount: Vec<Location>,
+        #[command(flatten)]
+        terms: Terms,
     },
     /// List the plugins, and the folder's files that were refused
     List,
@@ -112,6 +106,33 @@ enum Action {
     Abort(Named),
 }
 
+/// What a plugin is given as it is added.
+#[derive(Clone, clap::Args)]
+pub struct Terms {
+    /// Change a setting in the same step
+    #[arg(long, value_name = "KEY=JSON", value_parser = setting)]
+    set: Vec<(String, Value)>,
+    /// Grant a capability in the same step, such as key-value
+    #[arg(long, value_name = "GRANT", value_parser = grant)]
+    pub grant: Vec<String>,
+    /// Mount it in the same step, at /prefix, :PORT or :PORT/prefix
+    #[arg(long, value_name = "PLACE")]
+    mount: Vec<Location>,
+}
+
+impl Terms {
+    /// The call that adds a file on these terms.
+    pub fn upload<'a>(&self, client: &'a Client, file: Vec<u8>) -> Call<'a> {
+        let Self { set, grant, mount } = self;
+        let mounts = Vec::from_iter(mount.iter().cloned().map(MountSpec::new));
+        (client.post(&["plugins"]))
+            .query("settings", (!set.is_empty()).then(|| object(set)))
+            .query("grants", (!grant.is_empty()).then(|| json!(grant)))
+            .query("mounts", (!mounts.is_empty()).then(|| json!(mounts)))
+            .bytes(file)
+    }
+}
+
 #[derive(clap::Args)]
 struct Named {
     /// The plugin
@@ -134,7 +155,7 @@ fn percent(text: &str) -> Result<u8> {
 }
 
 /// Reads a `--grant`.
-pub fn grant(text: &str) -> Result<String> {
+fn grant(text: &str) -> Result<String> {
     Ok(anchor::grant(text, &std::env::current_dir()?))
 }
 
@@ -156,20 +177,14 @@ pub fn run(args: PluginArgs) -> Result<()> {
         Action::Add {
             source,
             canary,
-            set,
-            grant,
-            mount,
+            terms,
         } => {
-            let mounts: Vec<_> = mount.iter().cloned().map(MountSpec::new).collect();
             let plugin = source.fetch()?;
             let signatures = (plugin.signatures.count() > 0).then(|| json!(plugin.signatures));
-            let call = client.post(&["plugins"]).query("canary", *canary);
-            call.query("settings", (!set.is_empty()).then(|| object(set)))
-                .query("grants", (!grant.is_empty()).then(|| json!(grant)))
-                .query("mounts", (!mounts.is_empty()).then(|| json!(mounts)))
+            (terms.upload(&client, plugin.bytes))
+                .query("canary", *canary)
                 .query("signatures", signatures)
                 .query("origin", plugin.origin)
-                .bytes(plugin.bytes)
         }
         Action::List => client.get(&["plugins"]),
         Action::Logs(args) => return super::logs::run(args, &client, tenant.as_deref()),
@@ -205,7 +220,7 @@ pub fn run(args: PluginArgs) -> Result<()> {
 }
 
 /// The `--set`s as one object.
-pub fn object(settings: &[(String, Value)]) -> Value {
+fn object(settings: &[(String, Value)]) -> Value {
     Map::from_iter(settings.iter().cloned()).into()
 }
 
@@ -217,10 +232,6 @@ fn show(client: &Client, action: &Action, answer: &Value) -> Result<()> {
         }
         _ => client.show(answer, summary),
     }
-}
-
-fn text(value: &Value) -> String {
-    printable(value.as_str().unwrap_or_default())
 }
 
 /// Such as `ask 1.0 (number 2, upload) is serving.`

@@ -57,6 +57,11 @@ pub fn printable(text: &str) -> String {
     printable
 }
 
+/// A JSON string, likewise. Any other value gives nothing.
+pub(super) fn text(value: &Value) -> String {
+    printable(value.as_str().unwrap_or_default())
+}
+
 /// The same for JSON, whose meaning it keeps. Its writer escapes only ASCII's first 32.
 pub fn printable_json(json: &str) -> String {
     let mut printable = String::new();

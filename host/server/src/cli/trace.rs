@@ -4,7 +4,7 @@ use anyhow::{Result, ensure};
 use serde_json::{Value, json};
 
 use super::logs::message_text;
-use super::table::printable;
+use super::table::{printable, text};
 use super::{Connection, Table};
 
 const LIST_COLUMNS: [&str; 7] = ["at", "id", "tenant", "route", "model", "status", "ms"];
@@ -187,10 +187,6 @@ fn error(error: &Value) -> String {
 
 fn items(list: &Value) -> impl Iterator<Item = &Value> {
     list.as_array().into_iter().flatten()
-}
-
-fn text(value: &Value) -> String {
-    printable(value.as_str().unwrap_or_default())
 }
 
 /// As JSON, so that white space shows.

@@ -161,9 +161,10 @@ impl<'a> Call<'a> {
         self.visit.count_refusal(&error);
         let recorder = self.recorder();
         let retry_after = ApiError::from(error.clone()).retry_after;
-        let site = Some(Site::of(&self.parts.extensions)).filter(|site| !site.is_main());
-        let of_the_port = || self.view.plugins.first_route_on(&site?.0);
-        let mut response = match self.lookup().route().or_else(of_the_port) {
+        let (Site(site), method) = (Site::of(&self.parts.extensions), self.parts.method.as_str());
+        let speaker = (self.view.plugins).speaker(site, method, self.parts.uri.path());
+        let is_for_plugins = Area::of(&self.parts.extensions) == Area::Plugins;
+        let mut response = match speaker.filter(|_| is_for_plugins) {
             Some(route) => {
                 // With no models, so that wording a refusal cannot serve the request after all.
                 let (sandbox, models) = (self.app.sandbox.clone(), Models::default());

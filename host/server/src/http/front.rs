@@ -18,6 +18,9 @@ use crate::admin;
 /// The header that has a request's id.
 pub const REQUEST_ID: HeaderName = HeaderName::from_static("x-request-id");
 
+/// Where clients put a bare key. The sandbox hides each from plugins, so only the host can read it.
+const KEY_HEADERS: [&str; 3] = ["x-api-key", "api-key", "x-goog-api-key"];
+
 /// A request's id, among its extensions.
 #[derive(Clone)]
 pub struct RequestId(pub Arc<str>);
@@ -78,14 +81,15 @@ impl Area {
     }
 }
 
-/// The secrets that a request presents: a bearer token, an `x-api-key`, or both.
+/// The secrets that a request presents: a bearer token, and any of [`KEY_HEADERS`].
 pub fn credentials(headers: &HeaderMap) -> Vec<&[u8]> {
     let bearer = headers.get(header::AUTHORIZATION).and_then(|value| {
         let (scheme, token) = value.as_bytes().split_at_checked("bearer ".len())?;
         scheme.eq_ignore_ascii_case(b"bearer ").then_some(token)
     });
-    let api_key = headers.get("x-api-key").map(HeaderValue::as_bytes);
-    let given = bearer.into_iter().chain(api_key).map(<[u8]>::trim_ascii);
+    let keys = KEY_HEADERS.iter().filter_map(|&name| headers.get(name));
+    let keys = keys.map(HeaderValue::as_bytes);
+    let given = bearer.into_iter().chain(keys).map(<[u8]>::trim_ascii);
     given.filter(|secret| !secret.is_empty()).collect()
 }
 

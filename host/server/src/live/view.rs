@@ -70,10 +70,7 @@ impl Live {
 
     /// The terms of the mount that a request leads to, if the operator made one there.
     pub fn terms_at(&self, site: &str, method: &str, path: &str) -> Option<Arc<Terms>> {
-        let plugins = self.plugins();
-        let of_the_port = || plugins.first_route_on(site).filter(|_| !site.is_empty());
-        let route = plugins.find(site, method, path).route();
-        self.terms_of(&*route.or_else(of_the_port)?)
+        self.terms_of(&*self.plugins().speaker(site, method, path)?)
     }
 
     /// The terms of a route's mount, if the operator made it.

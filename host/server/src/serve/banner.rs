@@ -17,9 +17,7 @@ pub fn print(scheme: &str, address: SocketAddr, live: &Live, needs_key: bool) {
     text += &format!("Console: {scheme}://{local}{}\n", console::PATH);
     for plugin in live.list_plugins(None) {
         for mount in plugin.mounts {
-            let address = mount
-                .address
-                .unwrap_or_else(|| reachable(address).to_string());
+            let address = mount.address.unwrap_or_else(|| local.to_string());
             let prefix = mount.spec.at.prefix();
             text += &format!(
                 "  {} is mounted at {scheme}://{address}{prefix}\n",
@@ -42,7 +40,7 @@ pub fn print(scheme: &str, address: SocketAddr, live: &Live, needs_key: bool) {
             true => r#" -H "Authorization: Bearer $SCONCE_API_KEY""#,
             false => "",
         };
-        let base = format!("{scheme}://{}", reachable(address));
+        let base = format!("{scheme}://{local}");
         text += &format!("Try it:\n  {}{key}\n", curl_line(&base, example));
     }
     // Nobody has to read stdout for the server to run.

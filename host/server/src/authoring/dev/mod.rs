@@ -19,9 +19,8 @@ use serde_json::{Value, json};
 use super::project::Project;
 use super::server::OwnServer;
 use super::{build, kit, limits, say};
-use crate::cli::Connection;
-use crate::cli::plugin::{grant, object, summary};
-use crate::live::{Location, MountSpec, setting};
+use crate::cli::plugin::{Terms, summary};
+use crate::cli::{Connection, printable_json};
 use crate::serve::banner::curl_line;
 use sources::Sources;
 
@@ -49,17 +48,8 @@ pub struct DevArgs {
     #[arg(long)]
     port: Option<u16>,
 
-    /// Change one of the plugin's settings
-    #[arg(long, value_name = "KEY=JSON", value_parser = setting)]
-    set: Vec<(String, Value)>,
-
-    /// Grant it a capability. A server of its own grants key-value and jobs unasked
-    #[arg(long, value_name = "GRANT", value_parser = grant)]
-    grant: Vec<String>,
-
-    /// Mount it at /prefix, :PORT or :PORT/prefix
-    #[arg(long, value_name = "PLACE")]
-    mount: Vec<Location>,
+    #[command(flatten)]
+    terms: Terms,
 
     /// Start a server of its own with these flags of `sconce serve`
     #[arg(last = true, value_name = "SERVE_FLAGS")]
@@ -158,17 +148,17 @@ impl<'a> Session<'a> {
     fn swap(&mut self, dir: &Path) -> Result<()> {
         let began = Instant::now();
         let file = PluginFile::read(&build::build(dir)?, &limits())?;
-        let (args, manifest) = (self.args, &file.manifest);
+        let manifest = &file.manifest;
         if self.followed.insert(manifest.name.clone()) {
             logs::follow(&self.destination, &manifest.name);
         }
         // Anew each time, since a server that was restarted may be on another port.
         let client = self.destination.connection.connect()?;
-        let mut grants = args.grant.clone();
+        let mut terms = self.args.terms.clone();
         if self.own_server.is_some() {
             let is_contained =
                 |asked: &&Capability| matches!(asked, Capability::KeyValue | Capability::Jobs);
-            grants.extend(
+            terms.grant.extend(
                 manifest
                     .asked()
                     .filter(is_contained)
@@ -179,18 +169,9 @@ impl<'a> Session<'a> {
                 client.delete(&["plugins", &old]).send()?;
             }
         }
-        let mounts = Vec::from_iter(args.mount.iter().cloned().map(MountSpec::new));
-        let plugin = client
-            .post(&["plugins"])
-            .query("tenant", self.destination.tenant.as_ref())
-            .query(
-                "settings",
-                (!args.set.is_empty()).then(|| object(&args.set)),
-            )
-            .query("grants", (!grants.is_empty()).then(|| json!(grants)))
-            .query("mounts", (!mounts.is_empty()).then(|| json!(mounts)))
-            .bytes(file.bytes().to_vec())
-            .send()?;
+        let upload = terms.upload(&client, file.bytes().to_vec());
+        let tenant = self.destination.tenant.as_ref();
+        let plugin = upload.query("tenant", tenant).send()?;
         self.serving = Some(manifest.name.clone());
 
         let seconds = began.elapsed().as_secs_f64();
@@ -263,7 +244,11 @@ fn suggestion(url: &str, manifest: &Manifest, plugin: &Value) -> Option<String> 
 fn emit(as_json: bool, event: &str, facts: &Value, text: &str) {
     let mut stdout = std::io::stdout().lock();
     let _ = match as_json {
-        true => writeln!(stdout, "{}", json!({ event: facts })),
+        true => writeln!(
+            stdout,
+            "{}",
+            printable_json(&json!({ event: facts }).to_string())
+        ),
         false => writeln!(stdout, "{text}"),
     };
 }

@@ -21,6 +21,7 @@ use anyhow::{Result, bail, ensure};
 use sconce_sandbox::PluginFile;
 use serde_json::Value;
 
+use super::project::Project;
 use crate::anchor;
 use crate::cli::Connection;
 use crate::live::setting;
@@ -61,7 +62,10 @@ pub fn run(args: &TestArgs, connection: &Connection) -> Result<()> {
 
     // Before the build, which may take long.
     let is_project = args.plugin.is_dir();
-    let source = (args.cases.clone()).or_else(|| is_project.then(|| args.plugin.join("tests")));
+    let source = match &args.cases {
+        None if is_project => Some(Project::locate(&args.plugin)?.join("tests")),
+        given => given.clone(),
+    };
     let cases = match &source {
         Some(path) if path.exists() || args.cases.is_some() => case::read_all(path, &base)?,
         _ => Vec::new(),
