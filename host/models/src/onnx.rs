@@ -2,6 +2,7 @@
 
 mod cached;
 mod graph;
+mod halves;
 mod head;
 mod outline;
 mod proto;

@@ -10,6 +10,7 @@ use rten_tensor::Tensor;
 use rten_tensor::prelude::*;
 use tempfile::TempDir;
 
+use super::halves;
 use super::outline::Outline;
 use super::signature::{GraphInput, Past, Role, Signature};
 use crate::checkpoint::MAX_VOCAB_SIZE;
@@ -173,7 +174,9 @@ impl Graph {
 
 fn read_model(path: &Path, outline: &Outline) -> Result<Model, Error> {
     let is_parted = path.is_symlink() && !outline.data_files.is_empty();
-    let stage = is_parted.then(|| stage(path, outline)).transpose();
+    let is_split = outline.has_integer_products && halves::products_saturate();
+    let stage = (is_parted || is_split).then(|| stage(path, outline, is_split));
+    let stage = stage.transpose();
     let stage = stage.map_err(|error| format!("cannot make a temporary folder for it: {error}"));
     let stage = stage.in_file(path)?;
     let staged = stage
@@ -187,10 +190,13 @@ fn read_model(path: &Path, outline: &Outline) -> Result<Model, Error> {
 }
 
 /// rten looks for data files beside the file that a link leads to, and the hub's cache is all
-/// links. So it gets a copy of the graph, with links to them.
-fn stage(path: &Path, outline: &Outline) -> io::Result<TempDir> {
+/// links. So it gets a copy of the graph, with links to them. A rewritten graph needs the same.
+fn stage(path: &Path, outline: &Outline, is_split: bool) -> io::Result<TempDir> {
     let folder = TempDir::new()?;
-    fs::copy(path, folder.path().join(STAGED_GRAPH))?;
+    let graph = fs::read(path)?;
+    // What is damaged is left for rten to refuse.
+    let split = is_split.then(|| halves::split_products(&graph)).flatten();
+    fs::write(folder.path().join(STAGED_GRAPH), split.unwrap_or(graph))?;
     for name in outline.data_files.keys() {
         files::link(
             &path.with_file_name(name).canonicalize()?,

@@ -25,6 +25,8 @@ pub(super) struct Outline {
     pub data_files: BTreeMap<String, u64>,
     /// What the last product takes, if it can be told.
     pub head_inputs: Vec<String>,
+    /// Whether it has a `MatMulInteger`.
+    pub has_integer_products: bool,
     /// Values of each stored type.
     counts: BTreeMap<&'static str, u64>,
     has_nibbles: bool,
@@ -71,6 +73,7 @@ impl Outline {
         (graph.initializer.iter()).try_for_each(|tensor| self.add_tensor(tensor))?;
         for node in &graph.node {
             self.has_nibbles |= node.op_type == "MatMulNBits";
+            self.has_integer_products |= node.op_type == "MatMulInteger";
             for attribute in &node.attribute {
                 (attribute.tensor.iter()).try_for_each(|tensor| self.add_tensor(tensor))?;
                 (attribute.graph.iter()).try_for_each(|graph| self.add_graph(graph))?;
