@@ -180,8 +180,10 @@ def test_an_inline_image_is_in_the_prompt(client):
 
 
 def test_models_are_listed(client):
-    assert "models/org/coin:small" in [model.name for model in client.models.list()]
-    assert client.models.get(model="echo").input_token_limit == 200
+    beta = {"http_options": {"api_version": "v1beta"}}
+    assert "models/org/coin:small" in [model.name for model in client.models.list(config=beta)]
+    assert client.models.get(model="echo", config=beta).input_token_limit == 200
+    assert ask(client, "actor", "alphabet", **beta).text == "ABCDEFGH"
 
 
 @pytest.mark.parametrize(

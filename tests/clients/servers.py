@@ -2,6 +2,7 @@
 
 import json
 import os
+import signal
 import subprocess
 import time
 from collections.abc import Callable, Iterator
@@ -12,6 +13,12 @@ from typing import Any
 
 # Clients would otherwise take a proxy from the environment.
 os.environ["no_proxy"] = "127.0.0.1"
+
+# In the background or under nohup these are ignored, and the commands that tests send them to would
+# inherit that. A handler is not inherited.
+for number in (signal.SIGINT, signal.SIGHUP):
+    if signal.getsignal(number) == signal.SIG_IGN:
+        signal.signal(number, lambda *_: None)
 
 
 def until(condition: Callable[[], Any], seconds: float = 120) -> Any:

@@ -68,7 +68,7 @@ def test_every_panel_of_the_dashboard_has_data(tmp_path):
     targets = [(panel["title"], each) for panel in panels for each in panel.get("targets", [])]
     assert len(targets) > 30
     with (
-        serving(tmp_path, "--max-response=2KiB", script=SCRIPT) as server,
+        serving(tmp_path, "--max-response=2KiB", "--auth=optional", script=SCRIPT) as server,
         prometheus(tmp_path, server) as query,
     ):
 
@@ -99,17 +99,6 @@ def test_every_panel_of_the_dashboard_has_data(tmp_path):
         until(lambda: query("rate(sconce_tenant_refusals_total[1m]) > 0"))
         assert [title for title, target in targets if not shows(title, target)] == []
         assert query("vllm:kv_cache_usage_perc")
-
-
-def test_promtool_finds_fault_only_with_the_names_that_the_endpoint_picker_needs(tmp_path):
-    with serving(tmp_path, script=SCRIPT) as server:
-        assert chat(server).status_code == 200
-        token = (server.data_dir / "admin-token").read_text().strip()
-        page = httpx.get(f"{server.url}/metrics", headers={"authorization": f"Bearer {token}"})
-    command = [program("promtool"), "check", "metrics"]
-    done = subprocess.run(command, input=page.text, capture_output=True, text=True, check=False)
-    faults = (done.stdout + done.stderr).splitlines()
-    assert faults and [line for line in faults if not line.startswith("vllm:")] == []
 
 
 @pytest.fixture

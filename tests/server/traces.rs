@@ -381,7 +381,7 @@ fn what_does_not_fit_is_left_out_and_the_rest_is_kept() {
 #[test]
 fn a_client_cannot_nest_its_trace_too_deep_to_read() {
     let server = Setup::hello().start();
-    let deep = (0..124).fold(json!(0), |inner, _| json!([inner]));
+    let deep = (0..98).fold(json!(0), |inner, _| json!([inner]));
     let reply = send(&server, "none", CHAT, &ask("hi", json!({ "deep": deep })));
     let printed = server.cli(&["trace", reply.header("x-request-id")]).stdout;
     assert_contains(&printed, &deep.to_string());

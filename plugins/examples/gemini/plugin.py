@@ -20,6 +20,7 @@ STATUSES = {
 
 
 # A model's name may have slashes and colons of its own.
+@route("POST /v1/models/{*call}")
 @route("POST /v1beta/models/{*call}")
 def call_model(request: Request, response: Response) -> object:
     name, _, method = request.params["call"].rpartition(":")

@@ -112,9 +112,6 @@ fn the_operator_may_name_a_models_syntax() {
         calls(&choice["message"]),
         [("plan_nothing".into(), json!({}))]
     );
-    let refusal = with(r#""hermez""#).start().chat(&ask("Go", json!({})));
-    assert_contains(
-        &refusal.openai_error(500, "plugin_failed"),
-        "must be one of harmony, glm",
-    );
+    let refusal = with(r#""hermez""#).refusal();
+    assert_contains(&refusal, "must be one of harmony, glm");
 }

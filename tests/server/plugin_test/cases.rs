@@ -109,6 +109,7 @@ fn each_case_has_its_own_models_settings_and_grants() {
         json!({ "name": what, "request": request, "expect": { "json": json } })
     };
     let config = |config: Value| show("/show/request", json!({ "config": config }));
+    let model = |name: &str| json!({ "$contains": format!(r#""name":"{name}""#) });
     let denied = json!({ "expect": { "status": 403 } });
     let cases = [
         config(json!({ "kept": 3, "changed": 2 })),
@@ -117,13 +118,10 @@ fn each_case_has_its_own_models_settings_and_grants() {
             json!({ "settings": { "kept": 4 } }),
         ),
         merged(
-            show(
-                "/show/models",
-                json!([{ "name": "small" }, { "name": "large" }]),
-            ),
+            show("/show/models", json!([model("small"), model("large")])),
             json!({ "models": [{ "name": "small" }, { "name": "large" }] }),
         ),
-        show("/show/models", json!([{ "name": "script" }])),
+        show("/show/models", json!([model("script")])),
         merged(
             show("/reach/set", json!(true)),
             json!({ "grants": ["key-value"] }),

@@ -131,7 +131,8 @@ mod tests {
     fn floods_leave_room_for_a_tenant_with_one_request() {
         let [modest, floods @ ..] = accounts::<21>(&Limits::default());
         let admitted: Vec<_> = floods.iter().map(flood).collect();
-        assert_eq!(admitted[0].len(), 1092);
+        // Four fifths of the pool, at three slots each.
+        assert_eq!(admitted[0].len(), 1638);
         assert!(admit(&modest).is_some());
     }
 

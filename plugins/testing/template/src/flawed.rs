@@ -17,7 +17,8 @@ pub fn render(conversation: Conversation) -> Result<Option<Vec<Segment>>> {
         });
         for part in message.parts {
             if let Part::Text(text) = part {
-                flaw.see(&text);
+                // A chat's messages are short, and the cost must show on a fast CPU too.
+                (0..4).for_each(|_| flaw.see(&text));
                 prompt.push(Segment::Text(text));
             }
         }

@@ -56,7 +56,14 @@ impl Failure {
     /// What was found is this status and body.
     pub fn answered(mut self, answer: &Answer) -> Self {
         self.evidence.status = Some(answer.status);
-        let text = shortened(&answer.text);
+        // A long reply before an error would crowd it out.
+        let (text, error) = (
+            shortened(&answer.text),
+            answer.json().get_mut("error").map(Value::take),
+        );
+        if let Some(error) = error.filter(|error| !error.is_null() && text != answer.text) {
+            return self.found(json!({ "error": error }));
+        }
         self.found(text.parse().unwrap_or_else(|_| Value::from(text)))
     }
 
