@@ -23,7 +23,7 @@ pub struct LiveWrite {
     pub digests: Vec<String>,
     /// A file to add, after its digest.
     pub file: Option<(String, Vec<u8>)>,
-    /// A plugin of that tenant, or of the operator, whose key-value data goes in the same step.
+    /// A plugin of that tenant, or of the operator, whose key-value data and jobs go in the same step.
     pub drops_values_of: Option<String>,
 }
 
@@ -47,7 +47,7 @@ impl Store {
         .await
     }
 
-    /// Those of one owner.
+    /// The id and the value of each of one owner's records.
     pub async fn live_records_of(&self, owner: &str) -> Result<Vec<(String, String)>> {
         self.in_time(async move {
             let query = sqlx::query_as("SELECT id, value FROM live_records WHERE owner = $1");

@@ -50,7 +50,7 @@ impl Store {
         }
     }
 
-    /// Every method's statements run in this, so that none waits for a database that is gone.
+    /// A serving method's statements run in this, so that none waits for a database that is gone.
     pub(crate) async fn in_time<T>(&self, work: impl Future<Output = Result<T>>) -> Result<T> {
         match &self.link {
             Some(link) => link.watch_over(Box::pin(work)).await,

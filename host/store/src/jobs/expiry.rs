@@ -58,7 +58,8 @@ impl Store {
         let freed: i64 = forget.fetch_all(&mut *db).await?.iter().sum();
         adjust(&mut db, space, 0, -freed).await?;
         let expire = statement(
-            "UPDATE jobs SET state = 'expired', data = substr(data, 1, 0), bytes = bytes - input_bytes,
+            "UPDATE jobs SET state = 'expired', data = COALESCE(substr(data, 1, 0), data),
+                 bytes = bytes - input_bytes,
                  ended_at_millis = $3, expires_at_millis = $3 + keep_millis
              WHERE tenant_id = $1 AND plugin = $2 AND name IN (
                  SELECT name FROM jobs WHERE tenant_id = $1 AND plugin = $2

@@ -88,11 +88,12 @@ pub struct JobCount {
 
 type Row = (Vec<u8>, String, i64, Option<i64>, Vec<u8>);
 
-/// The columns of a [`Row`].
+/// The columns of a [`Row`]. Here and in updates, `COALESCE` is for SQLite, whose `substr` of an
+/// empty blob is null.
 macro_rules! row {
     () => {
         "name, state, attempts, ended_at_millis,
-         CASE WHEN ended_at_millis IS NULL THEN substr(data, 1, 0) ELSE data END"
+         COALESCE(CASE WHEN ended_at_millis IS NULL THEN substr(data, 1, 0) END, data)"
     };
 }
 
@@ -311,7 +312,8 @@ impl Store {
         self.in_time(async move {
             let mut db = self.lock_queue(space).await?;
             let query = sqlx::query_scalar(concat!(
-                "UPDATE jobs SET state = 'cancelled', data = substr(data, 1, 0), bytes = bytes - input_bytes,
+                "UPDATE jobs SET state = 'cancelled', data = COALESCE(substr(data, 1, 0), data),
+                     bytes = bytes - input_bytes,
                      ended_at_millis = $5, expires_at_millis = $5 + keep_millis
                  WHERE state = 'queued' AND ",
                 in_range!(),

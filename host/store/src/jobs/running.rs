@@ -217,7 +217,7 @@ impl Store {
                 let mut db = self.lock_queue(&space).await?;
                 let query = sqlx::query_scalar(
                     "UPDATE jobs SET state = 'crashed', lease = NULL, leased_until_millis = NULL,
-                         data = substr(data, 1, 0), bytes = bytes - input_bytes,
+                         data = COALESCE(substr(data, 1, 0), data), bytes = bytes - input_bytes,
                          ended_at_millis = $5, expires_at_millis = $5 + keep_millis
                      WHERE tenant_id = $1 AND plugin = $2 AND state = 'running'
                          AND leased_until_millis < $3 AND attempts >= $4

@@ -61,6 +61,7 @@ on_each_database!(
     a_group_is_counted_and_cancelled_by_its_prefix,
     waiting_jobs_expire_and_are_then_forgotten_but_a_running_one_is_not,
     a_job_that_started_in_time_does_not_expire_for_being_interrupted,
+    a_job_with_no_input_can_be_read_and_can_end_in_every_way,
     an_attempt_that_lost_its_lease_changes_nothing,
     writers_at_once_start_each_job_once_and_keep_the_totals
 );
@@ -200,6 +201,29 @@ async fn a_job_that_started_in_time_does_not_expire_for_being_interrupted(place:
         states(&store, &space).await,
         [Queued, Queued, Expired, Queued]
     );
+}
+
+async fn a_job_with_no_input_can_be_read_and_can_end_in_every_way(place: Place) {
+    use JobState::*;
+    let (store, space) = queue(&place).await;
+    let empty = Submission {
+        jobs: Vec::from(["a", "b", "c", "d"].map(|id| (id.into(), Vec::new()))),
+        wait_millis: 0,
+        max_unfinished: 4,
+        ..jobs(&[])
+    };
+    store.submit_jobs(&space, empty).await.unwrap();
+    assert_eq!(store.job(&space, "a").await.unwrap().unwrap().data, b"");
+    assert_eq!(states(&store, &space).await, [Queued; 4]);
+    let first = claim(&store, &space).await.unwrap();
+    let done = Ending::Done(Vec::new());
+    store.end_job(&space, &first, &done).await.unwrap();
+    claim(&store, &space).await.unwrap();
+    recover(&store, 1).await;
+    store.cancel_jobs(&space, "c").await.unwrap();
+    store.sweep_jobs().await.unwrap();
+    let ended = states(&store, &space).await;
+    assert_eq!(ended, [Done, Crashed, Cancelled, Expired]);
 }
 
 async fn an_attempt_that_lost_its_lease_changes_nothing(place: Place) {
