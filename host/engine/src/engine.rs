@@ -160,6 +160,7 @@ impl Engine {
         }
 
         let whole_prompts = model.needs_whole_prompt();
+        config.prefix_cache &= !whole_prompts;
         let (commands, inbox) = mpsc::channel();
         let status = Arc::new(Status::default());
         status.stats.lock().pages_total = capacity.pages;

@@ -3,7 +3,8 @@
 //!
 //! [`Engine::submit`] takes a [`Request`] and returns a [`Generation`], a stream of [`Event`]s.
 //! [`Engine::encode`] does the like for inputs to embed or rank.
-//! What a request produces does not depend on the other requests, the cache or speculation.
+//! With the tuned CPU kernels, what a request produces does not depend on the other requests, the
+//! cache or speculation.
 
 mod config;
 mod encoding;
@@ -30,4 +31,4 @@ pub use generation::{Event, Finish, Generation, MAX_TOP_LOGPROBS, Request, Score
 pub use grammar::{Constraint, Grammar, MaskJob, Refusal, Vocabulary};
 pub use owner::Owner;
 pub use sampling::{HeldLogits, MAX_STAGES, Pause, Plan, Stage, check_sampling};
-pub use text::{MAX_STOP_BYTES, MAX_STOP_STRINGS, StopStrings, Utf8Stream};
+pub use text::{StopStrings, Utf8Stream};

@@ -12,7 +12,7 @@ use crate::{
 };
 
 /// The most compute threads, which keeps a mistyped setting from exhausting the system.
-pub const MAX_THREADS: usize = 1024;
+const MAX_THREADS: usize = 1024;
 
 /// A device with the kernels and threads that compute on it. Clones share them.
 #[derive(Clone)]
@@ -178,6 +178,14 @@ impl Backend {
     /// Whether the fused kernels run.
     pub fn runs_kernels(&self) -> bool {
         matches!(self.mode, Mode::Fused | Mode::Graphs)
+    }
+
+    /// For a model's `drop`, which may run on any thread: only one that has used a GPU can free its
+    /// memory.
+    pub fn prepare_to_free(&self) {
+        if let Err(error) = self.device().synchronize() {
+            tracing::warn!(%error, "the device failed while a model was unloaded");
+        }
     }
 
     /// How many CPU threads compute.

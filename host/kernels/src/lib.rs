@@ -27,7 +27,7 @@ mod ops;
 #[cfg(test)]
 mod tests;
 
-pub use backend::{Backend, MAX_THREADS, set_portable_threads};
+pub use backend::{Backend, set_portable_threads};
 pub use candle_core::{Error, Result};
 pub use device::{DeviceChoice, Gpu};
 pub use format::Format;

@@ -31,7 +31,7 @@ pub(crate) use weight::{Part, Weight};
 
 use crate::error::{Error, InFile};
 use crate::fields::Fields;
-use crate::{LoadOptions, files, gguf};
+use crate::{LoadOptions, gguf};
 
 /// Where each of a decoder's weights is. Every one is known to be there, whole, in the right shape.
 pub(crate) struct Checkpoint {
@@ -55,14 +55,6 @@ enum Layout {
 }
 
 impl Checkpoint {
-    /// Opens a folder with `config.json`, and safetensors or PyTorch files.
-    pub(crate) fn from_folder(folder: &Path) -> Result<(DecoderConfig, Self), Error> {
-        let path = folder.join("config.json");
-        let fields: Fields = files::read_json(&path)?;
-        DecoderConfig::from_json(&fields).in_file(&path)?;
-        Self::from_tensors(folder, &fields, read_folder(folder)?)
-    }
-
     /// Takes a text model's settings and tensors, which may be part of a larger model's.
     pub(crate) fn from_tensors(
         folder: &Path,

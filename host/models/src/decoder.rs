@@ -164,11 +164,8 @@ impl Network {
 }
 
 impl Drop for Decoder {
-    /// Only a thread that has used a GPU can free its memory, and this may be any thread.
     fn drop(&mut self) {
-        if let Err(error) = self.backend.device().synchronize() {
-            tracing::warn!(%error, "the device failed while a model was unloaded");
-        }
+        self.backend.prepare_to_free();
     }
 }
 

@@ -1,9 +1,10 @@
 //! Turns files into a model and its tokenizer.
 //!
-//! [`load`] is the way in. It finds the files, reads them as a checkpoint, and builds the decoder
-//! and the [`Tokenizer`] side by side.
+//! [`ModelFiles`] is the way in. It finds the files, reads them as a checkpoint, and builds the
+//! decoder and the [`Tokenizer`] side by side.
 
 mod bert;
+mod chat;
 mod checkpoint;
 mod decoder;
 mod encoder;
@@ -22,8 +23,9 @@ mod task;
 mod tokenizer;
 mod vision;
 
+pub use chat::read_chat_template;
 pub use error::Error;
-pub use info::{ModelInfo, read_chat_template};
+pub use info::ModelInfo;
 pub use load::{Footprint, LoadOptions, LoadedModel, ModelFiles, OpenOptions, load};
 pub use model::{Chunk, Model, PAGE_TOKENS};
 pub use source::pull;

@@ -11,12 +11,13 @@ use sconce_kernels::{Backend, Format, KvCache};
 pub(crate) use tokenizer_source::TokenizerSource;
 
 use crate::bert::{self, BertConfig, BertFiles};
+use crate::chat::ChatSettings;
 use crate::checkpoint::{Checkpoint, DecoderConfig};
 use crate::decoder::Decoder;
 use crate::error::Problem;
 use crate::fields::Fields;
 use crate::gguf::Gguf;
-use crate::info::{ChatSettings, WeightInfo};
+use crate::info::WeightInfo;
 use crate::onnx::{self, OnnxFiles};
 use crate::source::{self, Source};
 use crate::vision::{self, TowerFiles};
@@ -176,6 +177,7 @@ impl ModelFiles {
             Contents::Bert(files) => files.load(self.name, options),
             Contents::Onnx(files, tokenizer) => files.load(self.name, tokenizer, options),
             Contents::Decoder(config, checkpoint, tokenizer, tower) => {
+                tokenizer.check_present()?;
                 let vocab_size = config.vocab_size;
                 let read_tokenizer = move || tokenizer.read(vocab_size);
                 assemble(

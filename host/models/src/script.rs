@@ -12,8 +12,8 @@ use std::time::Duration;
 
 use file::{END_TOKEN, Reply, Script, Step};
 
+use crate::chat::DEFAULT_TEMPLATE;
 use crate::error::InFile;
-use crate::info::DEFAULT_TEMPLATE;
 use crate::{
     Chunk, Error, Input, LoadedModel, Model, ModelInfo, PAGE_TOKENS, Task, Tokenizer, files,
 };

@@ -79,8 +79,9 @@ pub(crate) fn open_folder(
         }
         "minicpmv" => Box::new(MiniCpm::new(config, &read_processor(folder)?).in_file(folder)?),
         _ => {
-            return Checkpoint::from_folder(folder)
-                .map(|(config, checkpoint)| (config, checkpoint, None));
+            let tensors = checkpoint::read_folder(folder)?;
+            let (config, checkpoint) = Checkpoint::from_tensors(folder, config, tensors)?;
+            return Ok((config, checkpoint, None));
         }
     };
 

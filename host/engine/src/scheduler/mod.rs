@@ -36,7 +36,7 @@ impl Scheduler {
             stats: Stats::default(),
             max_running: config.max_running,
             batch_tokens: config.batch_tokens,
-            prefix_cache: config.prefix_cache && !whole_prompts,
+            prefix_cache: config.prefix_cache,
             whole_prompts,
         }
     }
@@ -140,7 +140,6 @@ impl Scheduler {
 
     pub fn snapshot(&self) -> Stats {
         Stats {
-            queued: self.waiting.len() + self.background.len(),
             running: self.running.len(),
             pages_used: self.pages.held(),
             pages_total: self.pages.total(),

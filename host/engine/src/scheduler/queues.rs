@@ -21,11 +21,6 @@ struct Queue {
 }
 
 impl Queues {
-    pub fn len(&self) -> usize {
-        let queues = self.by_owner.values();
-        queues.map(|queue| queue.sequences.len()).sum()
-    }
-
     pub fn is_empty(&self) -> bool {
         self.by_owner.is_empty()
     }

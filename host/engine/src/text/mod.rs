@@ -4,5 +4,5 @@
 mod stops;
 mod utf8;
 
-pub use stops::{MAX_STOP_BYTES, MAX_STOP_STRINGS, StopStrings};
+pub use stops::StopStrings;
 pub use utf8::Utf8Stream;

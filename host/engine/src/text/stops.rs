@@ -9,9 +9,9 @@ use aho_corasick::{
 use crate::Error;
 
 /// The most stop strings in a request.
-pub const MAX_STOP_STRINGS: usize = 256;
+const MAX_STOP_STRINGS: usize = 256;
 /// The most bytes in one, which also bounds the text that is held back.
-pub const MAX_STOP_BYTES: usize = 1024;
+const MAX_STOP_BYTES: usize = 1024;
 
 /// The stop that is complete first wins, and of two that end together the longer. So the result
 /// does not depend on how the text is cut.

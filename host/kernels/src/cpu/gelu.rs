@@ -4,8 +4,6 @@ use std::f32::consts::{FRAC_1_SQRT_2, FRAC_2_SQRT_PI};
 
 use super::{
     Cpu,
-    layout::PANEL,
-    rowwise::FLOATS_PER_ITEM,
     simd::{Kernel, Simd},
 };
 use crate::Gelu;
@@ -50,15 +48,7 @@ pub fn gelu<S: Simd>(s: S, kind: Gelu, x: S::F) -> S::F {
 
 impl Cpu {
     pub fn gelu(&self, kind: Gelu, input: &[f32]) -> Vec<f32> {
-        let mut out = self.zeros(input.len().next_multiple_of(PANEL));
-        self.pool.chunks(&mut out, FLOATS_PER_ITEM, |item, values| {
-            let input = &input[item * FLOATS_PER_ITEM..];
-            let len = values.len().min(input.len());
-            values[..len].copy_from_slice(&input[..len]);
-            self.isa.run(Activate { kind, values });
-        });
-        out.truncate(input.len());
-        out
+        self.map_padded(input, |values| self.isa.run(Activate { kind, values }))
     }
 }
 

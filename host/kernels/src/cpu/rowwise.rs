@@ -2,6 +2,7 @@
 
 use super::{
     Cpu,
+    layout::PANEL,
     simd::{Kernel, Simd},
 };
 
@@ -9,6 +10,19 @@ use super::{
 pub const FLOATS_PER_ITEM: usize = 4096;
 
 impl Cpu {
+    /// Changes a copy of `input` in pieces that are whole vectors.
+    pub(super) fn map_padded(&self, input: &[f32], change: impl Fn(&mut [f32]) + Sync) -> Vec<f32> {
+        let mut out = self.zeros(input.len().next_multiple_of(PANEL));
+        self.pool.chunks(&mut out, FLOATS_PER_ITEM, |item, values| {
+            let input = &input[item * FLOATS_PER_ITEM..];
+            let len = values.len().min(input.len());
+            values[..len].copy_from_slice(&input[..len]);
+            change(values);
+        });
+        out.truncate(input.len());
+        out
+    }
+
     /// Scales each row of `input` to a mean square of one, and then by `weight`.
     pub fn rms_norm(&self, input: &[f32], weight: &[f32], epsilon: f32) -> Vec<f32> {
         let mut out = self.zeros(input.len());

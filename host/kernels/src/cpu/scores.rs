@@ -4,8 +4,6 @@ use std::ops::Range;
 
 use super::{
     Cpu,
-    layout::PANEL,
-    rowwise::FLOATS_PER_ITEM,
     simd::{Kernel, Simd},
 };
 
@@ -58,15 +56,7 @@ pub fn exponentiate<S: Simd>(s: S, scores: &mut [f32], visible: Range<usize>) ->
 impl Cpu {
     /// [`cap`] for any number of values.
     pub fn soft_cap(&self, input: &[f32], limit: f32) -> Vec<f32> {
-        let mut out = self.zeros(input.len().next_multiple_of(PANEL));
-        self.pool.chunks(&mut out, FLOATS_PER_ITEM, |item, values| {
-            let input = &input[item * FLOATS_PER_ITEM..];
-            let len = values.len().min(input.len());
-            values[..len].copy_from_slice(&input[..len]);
-            self.isa.run(Cap { values, limit });
-        });
-        out.truncate(input.len());
-        out
+        self.map_padded(input, |values| self.isa.run(Cap { values, limit }))
     }
 }
 

@@ -130,7 +130,7 @@ fn gate(backend: &Backend, format: Format) -> Result<Vec<f32>> {
         let [gate, up] = [9, 10].map(|seed| matrix(format, 288, WIDTH, seed));
         let x = rows(backend, 3, WIDTH, 11)?.to_dtype(backend.activations())?;
         all.extend(read(
-            &GatedLinear::with(backend, kind, gate?, up?)?.forward(&x)?,
+            &GatedLinear::new(backend, kind, gate?, up?)?.forward(&x)?,
         )?);
     }
     Ok(all)

@@ -80,9 +80,10 @@ enum Store {
 impl KvCache {
     /// The memory that a page takes, at most.
     pub fn page_bytes(backend: &Backend, layers: usize, heads: Heads) -> usize {
-        match backend.runs_kernels() {
-            true => DevicePages::page_bytes(layers, heads),
-            false => Pages::page_bytes(layers, heads),
+        // A GPU's figure must not depend on the path, which is chosen after the memory is planned.
+        match backend.tuned() {
+            Some(_) => Pages::page_bytes(layers, heads),
+            None => DevicePages::page_bytes(layers, heads),
         }
     }
 

@@ -239,13 +239,8 @@ pub struct GatedLinear {
 }
 
 impl GatedLinear {
-    /// Takes two matrices of one shape, and gates by SiLU.
-    pub fn new(backend: &Backend, gate: RawMatrix, up: RawMatrix) -> Result<Self> {
-        Self::with(backend, Gate::Silu, gate, up)
-    }
-
-    /// As [`Self::new`], with any activation.
-    pub fn with(backend: &Backend, kind: Gate, gate: RawMatrix, up: RawMatrix) -> Result<Self> {
+    /// Takes two matrices of one shape.
+    pub fn new(backend: &Backend, kind: Gate, gate: RawMatrix, up: RawMatrix) -> Result<Self> {
         let (outputs, inputs) = (gate.rows(), gate.columns());
         if (up.rows(), up.columns()) != (outputs, inputs) {
             bail!("expected gate and up matrices of one shape");

@@ -43,7 +43,7 @@ fn biases_gates_and_caps_agree_with_their_portable_forms() {
     });
     for kind in [Gelu::Tanh, Gelu::Erf].map(Gate::Gelu) {
         check(&x, true, |backend, x| {
-            GatedLinear::with(backend, kind, gate.clone(), up.clone())?.forward(&x)
+            GatedLinear::new(backend, kind, gate.clone(), up.clone())?.forward(&x)
         });
     }
     check(&x, false, |backend, x| {
@@ -87,7 +87,10 @@ fn experts_agree_with_their_portable_form() {
         check(&x, false, |backend, x| {
             let linear = |matrix| Linear::new(backend, vec![matrix]).unwrap();
             let experts = weights.clone().map(|(gate, up, down)| {
-                (GatedLinear::new(backend, gate, up).unwrap(), linear(down))
+                (
+                    GatedLinear::new(backend, Gate::Silu, gate, up).unwrap(),
+                    linear(down),
+                )
             });
             let routing = Routing {
                 used: 3,

@@ -1,5 +1,5 @@
 use super::*;
-use crate::{GatedLinear, Linear};
+use crate::{Gate, GatedLinear, Linear};
 
 fn as_floats(matrix: &RawMatrix) -> RawMatrix {
     from_floats(&matrix.to_f32(), matrix.columns())
@@ -126,11 +126,11 @@ fn a_row_has_the_same_bits_in_any_batch_on_any_threads() {
         let [gate, up] = [(); 2].map(|()| random_matrix(&mut rng, format, 37, 256));
         let x = random_rows(&mut rng, 23, 256);
         for ((isa, one), (_, three)) in tuned(1).into_iter().zip(tuned(3)) {
-            let whole = GatedLinear::new(&one, gate.clone(), up.clone())
+            let whole = GatedLinear::new(&one, Gate::Silu, gate.clone(), up.clone())
                 .unwrap()
                 .forward(&x)
                 .unwrap();
-            let gated = GatedLinear::new(&three, gate.clone(), up.clone()).unwrap();
+            let gated = GatedLinear::new(&three, Gate::Silu, gate.clone(), up.clone()).unwrap();
             for (first, rows) in [
                 (0, 1),
                 (22, 1),
@@ -180,8 +180,9 @@ fn stacks_gates_and_residuals_agree_with_the_portable_form() {
     let x = (exact_rows(&mut rng, 6, 64) / 128.0).unwrap();
     let residual = random_rows(&mut rng, 6, 84);
     let results = |backend: &Backend, parts: [RawMatrix; 4]| {
-        let gated =
-            |a: usize, b: usize| GatedLinear::new(backend, parts[a].clone(), parts[b].clone());
+        let gated = |a: usize, b: usize| {
+            GatedLinear::new(backend, Gate::Silu, parts[a].clone(), parts[b].clone())
+        };
         let stack = Linear::new(backend, parts.to_vec()).unwrap();
         [
             stack.add_to(residual.copy().unwrap(), &x).unwrap(),

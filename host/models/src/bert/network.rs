@@ -99,10 +99,7 @@ impl Model for Bert {
 }
 
 impl Drop for Bert {
-    /// Only a thread that has used a GPU can free its memory, and this may be any thread.
     fn drop(&mut self) {
-        if let Err(error) = self.backend.device().synchronize() {
-            tracing::warn!(%error, "the device failed while a model was unloaded");
-        }
+        self.backend.prepare_to_free();
     }
 }

@@ -50,7 +50,7 @@ impl Loader<'_> {
 
     pub fn gated(&self, gate: Weight, up: Weight) -> Result<GatedLinear, Error> {
         let (gate, up) = (self.matrix(gate)?, self.matrix(up)?);
-        Ok(GatedLinear::with(
+        Ok(GatedLinear::new(
             self.backend,
             self.config.activation,
             gate,

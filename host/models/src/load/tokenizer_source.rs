@@ -2,9 +2,9 @@
 
 use std::path::{Path, PathBuf};
 
+use crate::chat::ChatSettings;
 use crate::error::{Error, InFile};
 use crate::gguf::{Gguf, Metadata};
-use crate::info::ChatSettings;
 use crate::{Tokenizer, source};
 
 pub(crate) enum TokenizerSource {

@@ -5,7 +5,7 @@ use super::{GRAPH_FILES, Source, tags};
 use crate::checkpoint::{self, INDEX_FILE, SINGLE_FILE};
 use crate::error::{Error, InFile};
 use crate::fields::Fields;
-use crate::{bert, files, info, load, onnx, vision};
+use crate::{bert, chat, files, load, onnx, vision};
 
 const CONFIG_FILE: &str = "config.json";
 
@@ -126,7 +126,7 @@ fn get_tokenizer(repository: &Repository<'_>, within: &str, wanted: Wanted) -> R
     repository.get_any(&SETTINGS_FILES.map(inside))?;
     let mut templates = repository.files();
     templates.retain(|file| {
-        file.starts_with(&inside(info::TEMPLATE_FOLDER)) && file.ends_with(".jinja")
+        file.starts_with(&inside(chat::TEMPLATE_FOLDER)) && file.ends_with(".jinja")
     });
     repository.get(&templates)?;
     if wanted == Wanted::Weights {

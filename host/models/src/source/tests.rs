@@ -19,7 +19,6 @@ use super::hub::{Hub, HubName};
 use super::selection::Wanted;
 use super::{Source, tags};
 use crate::Error;
-use crate::checkpoint::Checkpoint;
 use crate::gguf::Gguf;
 
 const SHARD: &str = "model-00002-of-00002.safetensors";
@@ -129,7 +128,7 @@ fn only_the_needed_files_are_downloaded_and_only_once() {
         SHARD,
     ];
     assert_eq!(setup.downloads(), expected);
-    Checkpoint::from_folder(&folder).unwrap();
+    open_checkpoint(&folder);
 
     assert_eq!(setup.fetch("owner/model"), Ok(Source::Folder(folder)));
     assert_eq!(setup.requests(), 0);
@@ -208,7 +207,7 @@ fn a_broken_download_is_reported_and_completed_by_the_next_start() {
             setup.state.lock().fault = None;
             match setup.fetch(spec).unwrap() {
                 Source::Gguf(path) => drop(Gguf::open(&path).unwrap()),
-                other => drop(Checkpoint::from_folder(&other.into_path()).unwrap()),
+                other => open_checkpoint(&other.into_path()),
             }
             assert_eq!(setup.downloads(), [file]);
         }
@@ -225,7 +224,7 @@ fn deleting_a_damaged_file_is_enough_to_get_it_again() {
     fs::write(folder.join(SHARD), "cut").unwrap();
     fs::remove_file(folder.join(SHARD)).unwrap();
     setup.fetch("owner/model").unwrap();
-    Checkpoint::from_folder(&folder).unwrap();
+    open_checkpoint(&folder);
 }
 
 #[test]
@@ -294,4 +293,9 @@ fn a_tag_picks_one_model() {
     assert_eq!(select("m-IQ4_XS").unwrap(), ["m-IQ4_XS.gguf"]);
     assert_eq!(select("m-IQ4_XS.gguf").unwrap(), ["m-IQ4_XS.gguf"]);
     assert!(select("Q4_XS").is_err());
+}
+
+fn open_checkpoint(folder: &Path) {
+    let config = crate::files::read_json(&folder.join("config.json")).unwrap();
+    crate::vision::open_folder(folder, &config).unwrap();
 }

@@ -173,10 +173,7 @@ impl<C: Connector> Tower for Siglip<C> {
 }
 
 impl<C> Drop for Siglip<C> {
-    /// Only a thread that has used a GPU can free its memory, and this may be any thread.
     fn drop(&mut self) {
-        if let Err(error) = self.backend.device().synchronize() {
-            tracing::warn!(%error, "the device failed while a model was unloaded");
-        }
+        self.backend.prepare_to_free();
     }
 }
