@@ -135,10 +135,12 @@ def test_options_reach_the_sampler_and_the_trace_shows_them(console):
     console.field("System prompt").fill("Be brief.")
     console.field("Temperature").fill("0.35")
     console.field("Max tokens").fill("1")
-    console.field("More fields").fill('{"seed": 9007199254740993}')
+    console.field("Seed").fill("9007199254740993")
+    console.field("More fields").fill('{"own": 9007199254740995}')
     with console.page.expect_request("**/chat/completions") as sent:
         console.say("Hi")
     assert sent.value.post_data_json["seed"] == 9007199254740993
+    assert sent.value.post_data_json["own"] == 9007199254740995
     expect(console.reply.locator(".answer")).to_have_text("Hello")
     expect(console.reply).to_contain_text("reached its limit")
     console.press("Trace")

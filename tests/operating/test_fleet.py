@@ -10,6 +10,7 @@ from pathlib import Path
 
 import openai
 import pytest
+from plugin_files import SECTION, built_in_code, custom_section
 from replicas import (
     CHAT,
     REPOSITORY,
@@ -96,16 +97,10 @@ def text(door, key):
 
 def masking(name, word):
     """The built-in `redact` as a plugin that no replica has compiled."""
-    target = Path(os.environ["SCONCE_BIN"]).parents[1]
-    built = target / "sconce-plugins/wasm32-unknown-unknown/release/sconce_redact.wasm"
     manifest = json.loads((REPOSITORY / "plugins/formatter/redact/plugin.json").read_text())
     manifest |= {"name": name, "version": str(time.time_ns())}
     manifest["config"] |= {"words": [word], "replacement": "*"}
-    label = b"\x0fsconce-manifest"
-    before, _, after = built.read_bytes().rpartition(label)
-    section = label + json.dumps(manifest).encode()
-    size = bytes([len(section) & 127 | 128, len(section) >> 7])
-    return before + label.replace(b"-", b"_") + after + b"\0" + size + section
+    return built_in_code("redact") + custom_section(SECTION, json.dumps(manifest).encode())
 
 
 def spread(replicas, change, has_it):

@@ -66,14 +66,16 @@ fn a_fault_after_the_first_byte_ends_with_the_plugins_last_words() {
 #[test]
 fn with_no_last_words_the_body_is_visibly_cut() {
     let server = start();
-    let received = server
-        .begin("/faulty/trap?late-unannounced", &json!({}))
-        .read_to_end();
-    assert!(received.starts_with("HTTP/1.1 200"), "{received}");
-    assert!(
-        received.ends_with("begun;\r\n"),
-        "no last chunk is expected: {received}"
-    );
+    for fault in ["trap", "error"] {
+        let received = server
+            .begin(&format!("/faulty/{fault}?late-unannounced"), &json!({}))
+            .read_to_end();
+        assert!(received.starts_with("HTTP/1.1 200"), "{received}");
+        assert!(
+            received.ends_with("begun;\r\n"),
+            "no last chunk is expected: {received}"
+        );
+    }
 }
 
 #[test]

@@ -193,6 +193,7 @@ fn conflicting_and_malformed_routes_are_refused_by_name() {
         ),
         ("GET /health", "one of the server's own"),
         ("/ask", "must be a method and a path"),
+        ("GET /image-{id}", "not a whole segment"),
         ("GET /{*rest}/more", "is malformed"),
     ] {
         let rival = manifest("rival", "api", json!({ "routes": [route] }));

@@ -56,6 +56,11 @@ impl Error {
         self.with_extra(&json!({ "param": name }))
     }
 
+    /// The seconds to wait, if `extra` has them.
+    pub fn retry_after(&self) -> Option<u64> {
+        serde_json::from_str::<Value>(&self.extra).ok()?["retry_after"].as_u64()
+    }
+
     /// The guard that `extra` names.
     pub fn guard(&self) -> Option<Guard> {
         let extra: Value = serde_json::from_str(&self.extra).ok()?;

@@ -100,7 +100,7 @@ impl ServedModel {
     }
 
     /// Whether it has this among its tasks.
-    pub fn can(&self, task: Task) -> bool {
+    pub(crate) fn can(&self, task: Task) -> bool {
         self.info.tasks.contains(&task)
     }
 

@@ -49,6 +49,8 @@ fn a_canary_shares_requests_across_a_restart_until_it_is_promoted() {
     assert_eq!(failures_in(&server, 80), 0);
 
     let promote = "/admin/plugins/stamp/canary/promote";
+    let tenants = format!("{promote}?tenant=default");
+    refused(server.admin("POST", &tenants, &Value::Null), 400);
     ok(server.admin("POST", promote, &Value::Null));
     assert_eq!(replies(&server, &json!({})), set(&["Hi[b]"]));
     let audited = server.audited(&format!("POST {promote}"));

@@ -5,8 +5,8 @@ use std::time::Duration;
 
 use serde_json::Value;
 
-use super::key_value::{Storage, Stored, check_key};
 use super::over_limit;
+use super::storage::{Storage, Stored, check_key};
 use crate::{Error, Job, JobCounts, Plugin, Scope, Space};
 
 /// The size of a job's input, and of its result.

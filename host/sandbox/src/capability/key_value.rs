@@ -1,23 +1,15 @@
-//! Storage that outlasts a request, apart for each plugin and tenant.
+//! Values that outlast a request, apart for each plugin and tenant.
 
 use std::sync::Arc;
-use std::time::{Duration, SystemTime};
-
-use futures::future::BoxFuture;
+use std::time::SystemTime;
 
 use super::over_limit;
+use super::storage::{Space, Storage, Stored, check_key};
 use crate::{Error, Plugin, Scope};
 
-const MAX_KEY_BYTES: usize = 512;
 const MAX_VALUE_BYTES: usize = 1 << 20;
 const MAX_KEYS: u64 = 10_000;
 const MAX_LISTED_KEYS: usize = 1000;
-
-/// What a tenant pays for each call, since the store works on threads that are not metered.
-const CALL_COST: Duration = Duration::from_micros(250);
-
-/// What a store answers. An error is the cause, for the log.
-pub type Stored<'a, T> = BoxFuture<'a, Result<T, String>>;
 
 /// Where plugins' values are kept. An entry that has expired counts as absent everywhere.
 pub trait KeyValue: Send + Sync {
@@ -35,17 +27,6 @@ pub trait KeyValue: Send + Sync {
         after: Option<&'a str>,
         most: usize,
     ) -> Stored<'a, Vec<String>>;
-}
-
-/// One plugin's keys for one tenant. The host fills it in, and a plugin cannot name another.
-#[derive(Debug, Clone)]
-pub struct Space {
-    /// The tenant that the request runs for, by the name of its [`Tenancy::owner`](crate::Tenancy).
-    pub tenant: String,
-    /// The plugin's name.
-    pub plugin: String,
-    /// Keeps a tenant's own plugin apart from the operator's of the same name.
-    pub own: bool,
 }
 
 /// A change to one key.
@@ -87,27 +68,10 @@ pub enum Written {
     Full,
 }
 
-/// A plugin's way to its space.
-pub(crate) struct Storage {
-    scope: Arc<Scope>,
-    space: Space,
-}
-
 impl Storage {
     pub(crate) fn open(scope: &Arc<Scope>, plugin: &Plugin) -> Result<Self, Error> {
         plugin.grants.key_value()?;
         Ok(Self::new(scope, plugin))
-    }
-
-    /// For a caller that has checked its own grant.
-    pub(super) fn new(scope: &Arc<Scope>, plugin: &Plugin) -> Self {
-        let space = Space {
-            tenant: scope.owner.name.clone(),
-            plugin: plugin.name().to_owned(),
-            own: plugin.is_own(),
-        };
-        let scope = scope.clone();
-        Self { scope, space }
     }
 
     pub(crate) async fn get(self, key: String) -> Result<Option<Vec<u8>>, Error> {
@@ -174,35 +138,4 @@ impl Storage {
         let store = self.scope.sandbox.key_value.clone();
         self.in_space(|space| call(store, space)).await
     }
-
-    /// In a task of its own, since a throttled plugin must not hold the store's connection.
-    pub(super) async fn in_space<T, F>(self, call: impl FnOnce(Space) -> F) -> Result<T, Error>
-    where
-        T: Send + 'static,
-        F: Future<Output = Result<T, String>> + Send + 'static,
-    {
-        let account = self.scope.account();
-        let place = account.storage_calls.clone().acquire_owned().await;
-        account.throttle.charge(CALL_COST);
-        let call = call(self.space);
-        let answer = tokio::spawn(async move {
-            let _place = place;
-            call.await
-        });
-        let answer = answer.await.map_err(|_| Error::interrupted())?;
-        answer.map_err(|cause| {
-            let id = self.scope.request_id();
-            tracing::warn!(id, cause, "a plugin's storage failed");
-            let message = "the server's storage failed; its log has the cause";
-            Error::new(503, "storage_failed", message)
-        })
-    }
-}
-
-pub(super) fn check_key(key: &str) -> Result<(), Error> {
-    if key.len() > MAX_KEY_BYTES || key.contains('\0') {
-        let message = format!("a key or an id may have at most {MAX_KEY_BYTES} bytes, and no NUL");
-        return Err(over_limit(message));
-    }
-    Ok(())
 }

@@ -6,6 +6,7 @@ mod grant;
 pub(crate) mod jobs;
 pub(crate) mod key_value;
 pub(crate) mod outbound;
+pub(crate) mod storage;
 
 pub(crate) use address::is_private_literal;
 pub use grant::{Capability, Grant};

@@ -2,7 +2,7 @@
 
 use http::header::{CONTENT_SECURITY_POLICY, CONTENT_TYPE, RETRY_AFTER, X_CONTENT_TYPE_OPTIONS};
 use http::{HeaderMap, HeaderName, HeaderValue, StatusCode};
-use serde_json::{Value, json};
+use serde_json::json;
 
 use crate::Error;
 
@@ -73,8 +73,7 @@ impl Head {
     pub(super) fn for_error(error: &Error) -> (Self, Vec<u8>) {
         let mut headers = HeaderMap::new();
         headers.insert(CONTENT_TYPE, HeaderValue::from_static("application/json"));
-        let extra: Value = serde_json::from_str(&error.extra).unwrap_or_default();
-        if let Some(seconds) = extra["retry_after"].as_u64() {
+        if let Some(seconds) = error.retry_after() {
             headers.insert(RETRY_AFTER, seconds.into());
         }
         let status = StatusCode::from_u16(error.status);

@@ -15,7 +15,7 @@ pub use body::ResponseBody;
 pub(crate) use head::{Head, header_list, header_map};
 use outbox::Outbox;
 pub use outbox::SharedOutbox;
-pub use request::Request;
+pub use request::{KEY_HEADERS, Request};
 
 use crate::account::MemoryLease;
 use crate::bindings::handler;

@@ -7,15 +7,11 @@ use http::{HeaderMap, Method, Uri};
 use super::header_list;
 use crate::plugin::below;
 
-/// The headers in which clients send secrets.
-const CREDENTIALS: [&str; 6] = [
-    "api-key",
-    "authorization",
-    "cookie",
-    "proxy-authorization",
-    "x-api-key",
-    "x-goog-api-key",
-];
+/// Where clients put a bare key. The host reads these, and no plugin sees them.
+pub const KEY_HEADERS: [&str; 3] = ["x-api-key", "api-key", "x-goog-api-key"];
+
+/// The other headers in which clients send secrets.
+const CREDENTIALS: [&str; 3] = ["authorization", "cookie", "proxy-authorization"];
 
 /// The parameters in which they do, where a protocol allows a key in the URL.
 const CREDENTIAL_PARAMETERS: [&str; 4] = ["access_token", "api-key", "api_key", "key"];
@@ -35,7 +31,7 @@ impl Request {
     /// Takes the whole body, so that a slow sender never holds an instance.
     pub fn new(parts: Parts, body: Bytes) -> Self {
         let mut headers = parts.headers;
-        for name in CREDENTIALS {
+        for name in KEY_HEADERS.into_iter().chain(CREDENTIALS) {
             headers.remove(name);
         }
         Self {

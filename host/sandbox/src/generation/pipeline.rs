@@ -22,7 +22,7 @@ use crate::bindings::inference::{Candidate, Event, Score, Summary};
 use crate::bindings::types::Segment;
 use crate::images::Prompt;
 use crate::plugin::Chain;
-use crate::trace::GenerationTrace;
+use crate::trace::{GenerationTrace, ms};
 use crate::{Error, Scope, ServedModel, grammar};
 
 /// The most events to gather before the API plugin, and other requests, get a turn.
@@ -326,7 +326,6 @@ impl Progress {
         let now = Instant::now();
         let first_token_at = self.first_token_at.unwrap_or(now);
         let started_at = self.started_at.unwrap_or(first_token_at);
-        let ms = |time: Duration| time.as_micros() as f64 / 1000.0;
         let mut extra = json!({
             "queue_ms": ms(self.queued),
             "prefill_ms": ms(first_token_at - started_at),

@@ -2,7 +2,7 @@
 
 use super::Fallible;
 use crate::bindings::key_value::Host;
-use crate::capability::key_value::Storage;
+use crate::capability::storage::Storage;
 use crate::instance::Guest;
 use crate::{Error, Expected};
 

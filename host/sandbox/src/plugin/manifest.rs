@@ -58,7 +58,7 @@ pub struct Example {
 /// The `sconce-manifest` section of a plugin.
 #[derive(Debug, Clone, Serialize, Deserialize)]
 pub struct Manifest {
-    /// Unique among the plugins of a set.
+    /// Unique among one owner's plugins.
     pub name: String,
     /// The plugin's own version.
     pub version: String,

@@ -116,6 +116,12 @@ impl Table {
         let (method, path) = split(pattern).ok_or_else(|| {
             refuse("must be a method and a path, such as `POST /v1/chat/completions`")
         })?;
+        let is_whole = |part: &str| part.starts_with('{') && part.ends_with('}');
+        if !(path.split('/')).all(|part| is_whole(part) || !part.contains(['{', '}'])) {
+            return Err(refuse(
+                "has a placeholder that is not a whole segment, as in `/files/{id}`",
+            ));
+        }
         let whole = format!("{}{path}", mount.prefix);
         let may_clash = mount.site.is_empty() && !api.is_own();
         if may_clash && host_paths.iter().any(|own| below(own, &whole).is_some()) {

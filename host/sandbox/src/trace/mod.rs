@@ -182,7 +182,7 @@ impl Drop for Recorder {
 }
 
 /// To the microsecond.
-fn ms(time: Duration) -> f64 {
+pub(crate) fn ms(time: Duration) -> f64 {
     time.as_micros() as f64 / 1000.0
 }
 

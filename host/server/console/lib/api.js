@@ -3,7 +3,7 @@
 import { session } from "./session.js";
 
 /** The server's root, with any prefix that a proxy gives it. */
-export const ROOT = new URL("..", document.baseURI);
+const ROOT = new URL("..", document.baseURI);
 
 export class ApiError extends Error {
   /**
@@ -69,7 +69,7 @@ export async function admin(method, segments, options = {}) {
   const path = ["admin", ...segments].map(encodeURIComponent).join("/");
   try {
     const response = await request(method, path, { ...options, secret: session.token });
-    return response.status === 204 ? null : await response.json();
+    return response.status === 204 ? null : parseJson(await response.text());
   } catch (error) {
     if (error instanceof ApiError && error.status === 401 && session.token) {
       session.set("token", "");
@@ -98,4 +98,19 @@ export function pause(ms, signal) {
     signal?.addEventListener("abort", end);
     setTimeout(end, ms);
   });
+}
+
+/**
+ * `JSON.parse`, but that a seed or a key of 64 bits is not rounded.
+ * @param {string} text
+ * @returns {any}
+ */
+export function parseJson(text) {
+  /** @type {(key: string, value: unknown, context?: { source?: string }) => unknown} */
+  const keepLongIntegers = (_key, value, context) => {
+    const isRounded = Number.isInteger(value) && !Number.isSafeInteger(value);
+    // @ts-ignore The browsers that give `source` have `rawJSON`.
+    return isRounded && context?.source ? JSON.rawJSON(context.source) : value;
+  };
+  return JSON.parse(text, keepLongIntegers);
 }

@@ -1,5 +1,6 @@
 // The options of a request. One that is left blank is not sent, so the server's default holds.
 
+import { parseJson } from "../lib/api.js";
 import { h } from "../lib/dom.js";
 import { session } from "../lib/session.js";
 import {
@@ -26,6 +27,10 @@ const NUMBERS = [
 ];
 
 const TOOL_EXAMPLE = '[{"name": "weather", "parameters": {"type": "object"}}]';
+
+/** @param {HTMLInputElement} control */
+const exactNumberIn = (control) =>
+  /^[1-9]\d*$/.test(control.value) ? parseJson(control.value) : (numberIn(control) ?? undefined);
 
 export function optionsPanel() {
   const system = h("textarea", { rows: 3, placeholder: "The model’s own" });
@@ -71,7 +76,7 @@ export function optionsPanel() {
       .map((tool) => (tool?.function ? tool : { type: "function", function: tool }));
     return {
       ...Object.fromEntries(
-        NUMBERS.map(({ key }, index) => [key, numberIn(numbers[index]) ?? undefined]),
+        NUMBERS.map(({ key }, index) => [key, exactNumberIn(numbers[index])]),
       ),
       reasoning_effort: effort.value || undefined,
       tools: declared.length ? declared : undefined,

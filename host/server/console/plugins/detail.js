@@ -83,9 +83,10 @@ function stateButtons(plugin, refresh) {
     state === "failed" && button("Try again", () => enable(true)),
     state === "disabled" && button("Enable", () => enable(true), { kind: "primary" }),
     state !== "disabled" && state !== "absent" && button("Disable", disable),
-    button(source === "built-in" ? "Reset" : "Remove", () => removeDialog(plugin, refresh), {
-      kind: "danger",
-    }),
+    source !== "folder" &&
+      button(source === "built-in" ? "Reset" : "Remove", () => removeDialog(plugin, refresh), {
+        kind: "danger",
+      }),
   ];
 }
 

@@ -1,6 +1,6 @@
 // Labelled controls, and forms that show what went wrong.
 
-import { messageOf } from "../lib/api.js";
+import { messageOf, parseJson } from "../lib/api.js";
 import { h, newId, show } from "../lib/dom.js";
 import { callout, whileBusy } from "./parts.js";
 
@@ -55,22 +55,10 @@ export const numberIn = (control) => (control.value === "" ? null : Number(contr
  */
 export function jsonIn(control) {
   try {
-    return JSON.parse(control.value.trim() || "null", keepLongIntegers);
+    return parseJson(control.value.trim() || "null");
   } catch (error) {
     throw new Error(`“${control.labels[0].textContent}” is not JSON: ${messageOf(error)}`);
   }
-}
-
-/**
- * A seed or a key of 64 bits would be rounded as a number.
- * @param {string} _key
- * @param {unknown} value
- * @param {{ source?: string }} [context]
- */
-function keepLongIntegers(_key, value, context) {
-  const isRounded = Number.isInteger(value) && !Number.isSafeInteger(value);
-  // @ts-ignore The browsers that give `source` have `rawJSON`.
-  return isRounded && context?.source ? JSON.rawJSON(context.source) : value;
 }
 
 /**

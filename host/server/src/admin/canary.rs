@@ -9,7 +9,7 @@ use utoipa::ToSchema;
 use utoipa_axum::routes;
 
 use super::plugins::detail;
-use super::{ApiError, JsonBody, Note, PathParams, Routes};
+use super::{ApiError, JsonBody, Note, PathParams, QueryParams, Routes};
 use crate::http::App;
 use crate::live::{Edit, PluginInfo};
 
@@ -29,6 +29,11 @@ struct Share {
     number: Option<u32>,
 }
 
+/// Tenants' plugins have no canary, so a `tenant` must not fall on the operator's of that name.
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
+struct NoQuery {}
+
 fn noted(note: &Note, plugin: PluginInfo) -> Json<PluginInfo> {
     note.set(detail(&plugin, &Edit::default()));
     Json(plugin)
@@ -41,6 +46,7 @@ fn noted(note: &Note, plugin: PluginInfo) -> Json<PluginInfo> {
 async fn set_canary(
     State(app): State<Arc<App>>,
     PathParams(name): PathParams<String>,
+    _: QueryParams<NoQuery>,
     note: Note,
     JsonBody(Share { percent, number }): JsonBody<Share>,
 ) -> Result<Json<PluginInfo>, ApiError> {
@@ -55,6 +61,7 @@ async fn set_canary(
 async fn promote_canary(
     State(app): State<Arc<App>>,
     PathParams(name): PathParams<String>,
+    _: QueryParams<NoQuery>,
     note: Note,
 ) -> Result<Json<PluginInfo>, ApiError> {
     Ok(noted(&note, app.live.end_canary(&name, true).await?))
@@ -67,6 +74,7 @@ async fn promote_canary(
 async fn abort_canary(
     State(app): State<Arc<App>>,
     PathParams(name): PathParams<String>,
+    _: QueryParams<NoQuery>,
     note: Note,
 ) -> Result<Json<PluginInfo>, ApiError> {
     Ok(noted(&note, app.live.end_canary(&name, false).await?))

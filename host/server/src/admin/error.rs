@@ -4,7 +4,6 @@ use axum::Json;
 use axum::http::{StatusCode, header};
 use axum::response::{IntoResponse, Response};
 use serde::Serialize;
-use serde_json::Value;
 use utoipa::ToSchema;
 
 const STALE: &str = "changed_meanwhile";
@@ -21,7 +20,7 @@ pub struct ApiError {
     pub message: String,
     /// The seconds for a `Retry-After`.
     #[serde(skip)]
-    pub retry_after: Option<u64>,
+    retry_after: Option<u64>,
 }
 
 /// The body of every response that is not a success.
@@ -99,9 +98,8 @@ impl From<sconce_store::Error> for ApiError {
 
 impl From<sconce_sandbox::Error> for ApiError {
     fn from(error: sconce_sandbox::Error) -> Self {
-        let extra: Value = serde_json::from_str(&error.extra).unwrap_or_default();
         Self {
-            retry_after: extra["retry_after"].as_u64(),
+            retry_after: error.retry_after(),
             ..Self::new(error.status, &error.code, error.message)
         }
     }

@@ -39,8 +39,7 @@ async fn read_manifest(
 ) -> Result<Json<FileReport>, ApiError> {
     let bytes = Vec::from(body.read(app.sandbox.limits().module_bytes).await?);
     let reading = tokio::task::spawn_blocking(move || {
-        let digest = Sha256::digest(&bytes);
-        let digest = digest.iter().map(|byte| format!("{byte:02x}")).collect();
+        let digest = crate::registry::hex(&Sha256::digest(&bytes));
         let file = PluginFile::new(bytes.into(), "the file".to_owned(), app.sandbox.limits());
         let manifest = file.map_err(bad_plugin)?.manifest;
         Ok(Json(FileReport { manifest, digest }))

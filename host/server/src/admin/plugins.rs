@@ -248,7 +248,8 @@ async fn change_plugin(
     Ok(Json(plugin))
 }
 
-/// Removes a plugin with its versions, settings, grants and data.
+/// Removes a plugin's uploads, settings and grants, and its data unless a built-in or folder's
+/// version remains.
 #[utoipa::path(delete, path = "/plugins/{name}", tag = "plugins",
     params(("name" = String, Path), Whose),
     responses((status = 204, description = "It is gone"),

@@ -160,7 +160,7 @@ impl<'a> Call<'a> {
     async fn refuse(self, error: Error) -> Response {
         self.visit.count_refusal(&error);
         let recorder = self.recorder();
-        let retry_after = ApiError::from(error.clone()).retry_after;
+        let retry_after = error.retry_after();
         let (Site(site), method) = (Site::of(&self.parts.extensions), self.parts.method.as_str());
         let speaker = (self.view.plugins).speaker(site, method, self.parts.uri.path());
         let is_for_plugins = Area::of(&self.parts.extensions) == Area::Plugins;

@@ -9,7 +9,7 @@ use axum::extract::{ConnectInfo, Request, State};
 use axum::http::{Extensions, HeaderMap, HeaderName, HeaderValue, StatusCode, header};
 use axum::middleware::Next;
 use axum::response::Response;
-use sconce_sandbox::Error;
+use sconce_sandbox::{Error, KEY_HEADERS};
 
 use super::idle::IdleClock;
 use super::{App, CorsOrigins, HOST_PATHS, Site, dispatch};
@@ -17,9 +17,6 @@ use crate::admin;
 
 /// The header that has a request's id.
 pub const REQUEST_ID: HeaderName = HeaderName::from_static("x-request-id");
-
-/// Where clients put a bare key. The sandbox hides each from plugins, so only the host can read it.
-const KEY_HEADERS: [&str; 3] = ["x-api-key", "api-key", "x-goog-api-key"];
 
 /// A request's id, among its extensions.
 #[derive(Clone)]

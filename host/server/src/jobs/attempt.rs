@@ -9,7 +9,6 @@ use tokio_util::sync::CancellationToken;
 
 use super::Queues;
 use super::queues::encode;
-use crate::admin::ApiError;
 use crate::http::{App, RequestId};
 use crate::tenants::{Tenant, Visit};
 
@@ -92,7 +91,7 @@ fn rest_for(error: &Error, store: &Store) -> Option<Duration> {
     if error.code == "storage_failed" && store.is_down() {
         return Some(SHORT_REST);
     }
-    let seconds = ApiError::from(error.clone()).retry_after?;
+    let seconds = error.retry_after()?;
     Some(Duration::from_secs(seconds).clamp(SHORT_REST, LONG_REST))
 }
 

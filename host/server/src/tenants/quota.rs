@@ -204,7 +204,7 @@ mod tests {
         quota.spend(&settings, 10, day).unwrap();
         let mut wait = |taken| {
             let refusal = quota.check_tokens(&settings, 10, taken, day).unwrap_err();
-            crate::admin::ApiError::from(refusal).retry_after
+            refusal.retry_after()
         };
         assert!(matches!(wait(None), Some(1..=66)));
         assert!(matches!(wait(Some(9)), Some(67..=120)));
