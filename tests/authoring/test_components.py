@@ -8,14 +8,9 @@ import time
 from pathlib import Path
 
 import pytest
-from projects import Author, assert_serves, chat
+from projects import assert_serves, chat
 
 FIXTURE = Path(__file__).parents[1] / "fixtures/wasip2/shout.wasm"
-
-
-@pytest.fixture
-def author(tmp_path):
-    return Author(tmp_path)
 
 
 def for_contract(file, version, name):

@@ -147,7 +147,7 @@ def test_routes_and_files(probe):
 
 
 def test_storage_and_outbound_requests(probe):
-    assert [probe("count").json(), probe("count").json()] == [[1, "n"], [2, "n"]]
+    assert [probe("count").json(), probe("count").json()] == [[n, "n", "stays"] for n in (1, 2)]
     assert probe("fetch", url=probe.upstream).json() == [
         201,
         {"a": "é", "type": "application/json"},
@@ -168,6 +168,12 @@ def test_inference(probe):
     kinds = [["other", *token, "finished"], ["other", *token, *token, "finished"]]
     assert probe("chats", image=image).json() == ["A dot.", kinds, "é"]
     assert probe("vectors").json() == [4, 2]
+
+
+def test_one_of_two_generations_is_cancelled_and_a_content_type_is_replaced(probe):
+    response = probe("cancel")
+    assert response.json() == [False]
+    assert response.headers.get_list("content-type") == ["application/x-own"]
 
 
 def test_unchanged_sources_are_not_built_again(probe):

@@ -141,6 +141,12 @@ def test_the_client_runs_the_functions_that_the_model_calls(client):
     assert bad.candidates[0].finish_reason == "MALFORMED_FUNCTION_CALL"
 
 
+def test_text_stays_after_the_call_that_it_follows(client):
+    tools = [{"function_declarations": [{"name": "weather"}]}]
+    call, text = ask(client, "actor", "call first", tools=tools).parts
+    assert (call.function_call.args, text.text) == ({"place": "Oslo"}, "Done.")
+
+
 def test_declarations_and_results_reach_the_template(client):
     days = {"type": "ARRAY", "items": {"type": "INTEGER"}, "max_items": 2, "nullable": True}
     declared = {"name": "f", "parameters": {"type": "OBJECT", "properties": {"some_days": days}}}

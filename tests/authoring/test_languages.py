@@ -1,15 +1,10 @@
 """Plugins in Python and JavaScript, from the binary alone. Each build takes tens of seconds."""
 
 import pytest
-from projects import KINDS, Author, chat, edit, post, walk_through
+from projects import KINDS, chat, edit, post, walk_through
 
 LANGUAGES = ["python", "js"]
 SOURCES = {"python": "plugin.py", "js": "plugin.js"}
-
-
-@pytest.fixture
-def author(tmp_path):
-    return Author(tmp_path)
 
 
 @pytest.mark.parametrize("lang", LANGUAGES)

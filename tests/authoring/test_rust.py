@@ -8,14 +8,9 @@ import subprocess
 from pathlib import Path
 
 import pytest
-from projects import KINDS, SCRIPT, Author, assert_serves, chat, edit, post, walk_through
+from projects import KINDS, SCRIPT, assert_serves, chat, edit, post, walk_through
 
 SHOUT = "text.to_uppercase()"
-
-
-@pytest.fixture
-def author(tmp_path):
-    return Author(tmp_path)
 
 
 def git(folder, *words):

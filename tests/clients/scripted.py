@@ -43,6 +43,7 @@ SCRIPTS = {
                 "when": "two calls",
                 "text": call('{"place": "Oslo", "days": 2}') + "\n" + call('{"place": "Rome"}'),
             },
+            {"when": "call first", "text": call('{"place": "Oslo"}') + "Done."},
             {"when": "bad call", "text": call('{"place": "Oslo", days: 2}')},
             {"when": "ponder", "tokens": [THINK, "One", " two", " three", UNTHINK, "Yes"]},
             {"when": "alphabet", "tokens": ["ABC", "DE", "F", "G", "H"]},

@@ -81,15 +81,16 @@ class Candidate:
         self.index, self.shows_thoughts = index, shows_thoughts
         self.call: ToolCall | None = None
         self.arguments: list[str] = []
+        self.held: list[Json] = []
         self.has_bad_call = False
         self.end: Finished | None = None
 
     def take(self, event: Event) -> list[Json]:
         match event:
             case Text(text) if text:
-                return [{"text": text}]
+                return self.after_call({"text": text})
             case Reasoning(text) if text and self.shows_thoughts:
-                return [{"text": text, "thought": True}]
+                return self.after_call({"text": text, "thought": True})
             case ToolCall():
                 parts = self.close_call()
                 self.call, self.arguments = event, [event.arguments]
@@ -101,7 +102,15 @@ class Candidate:
                 return self.close_call()
         return []
 
+    def after_call(self, part: Json) -> list[Json]:
+        """More arguments may still come, so what follows a call waits with it."""
+        if not self.call:
+            return [part]
+        self.held.append(part)
+        return []
+
     def close_call(self) -> list[Json]:
+        held, self.held = self.held, []
         if not self.call:
             return []
         arguments = "".join(self.arguments).strip()
@@ -111,8 +120,8 @@ class Candidate:
             call = {"name": self.call.name, "args": Fields.parse(arguments).values}
         except Error:
             self.has_bad_call = True
-            return []
-        return [{"functionCall": {**call, "id": self.call.id} if self.call.id else call}]
+            return held
+        return [{"functionCall": {**call, "id": self.call.id} if self.call.id else call}, *held]
 
     def showing(self, parts: list[Json]) -> Json:
         # Google's clients leave a turn out of a chat's history if any chunk of it has no parts.

@@ -42,6 +42,8 @@ def camel_case(key: str) -> str:
 
 def json_schema(schema: Proto) -> dict[str, Any]:
     """Gemini's schemas are a part of OpenAPI's: types in upper case, `nullable`, and so on."""
+    for key in filter(schema.__contains__, ("ref", "$ref")):
+        raise schema.error(key, "is not supported; give a JSON Schema in its place")
     made = {key: schema.values[key] for key in AS_THEY_ARE if key in schema}
     if kind := (schema.get("type", str) or "").lower().removeprefix("type_unspecified"):
         made["type"] = kind
@@ -68,7 +70,7 @@ def json_schema(schema: Proto) -> dict[str, Any]:
             name: json_schema(Proto(named.require(name, dict), f"{named.path}.{name}"))
             for name in dict.fromkeys(ordered)
         }
-        made["additionalProperties"] = False
+        made["additionalProperties"] = schema.values.get("additionalProperties") or False
     return {"anyOf": [made, {"type": "null"}]} if schema.get("nullable", bool) else made
 
 

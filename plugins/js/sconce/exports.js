@@ -64,10 +64,9 @@ export function exportsOf(plugin, manifest, imports) {
     push(turn, deltas) {
       this.turn.handle = turn;
       return guarded(async () => {
+        /** @type {any[]} */
         const settled = [];
-        for (const delta of deltas) {
-          for (const out of (await this.own.push(fromHost(delta))) ?? []) settled.push(out);
-        }
+        for (const delta of deltas) await gather(settled, this.own.push(fromHost(delta)));
         return toHost("Delta", settled);
       });
     }
@@ -75,7 +74,7 @@ export function exportsOf(plugin, manifest, imports) {
     /** @param {unknown} turn */
     finish(turn) {
       this.turn.handle = turn;
-      return guarded(async () => toHost("Delta", (await this.own.finish?.()) ?? []));
+      return guarded(async () => toHost("Delta", await gather([], this.own.finish?.())));
     }
   }
 
@@ -156,6 +155,18 @@ async function word(plugin, request, error, response) {
     log("error", describe(thrown));
     throw "`fail` failed";
   }
+}
+
+/**
+ * Adds what a function returns or yields, whether or not it is async.
+ * @param {any[]} list
+ * @param {any} given
+ */
+async function gather(list, given) {
+  const items = (await given) ?? [];
+  if (items[Symbol.asyncIterator]) for await (const item of items) list.push(item);
+  else for (const item of items) list.push(item);
+  return list;
 }
 
 /** @param {() => void} work */

@@ -96,7 +96,8 @@ export class Response {
    * @param {Record<string, string>} headers
    */
   json(value, status = 200, headers = {}) {
-    this.start(status, { "content-type": "application/json", ...headers });
+    const given = Object.entries(headers).map(([name, text]) => [name.toLowerCase(), text]);
+    this.start(status, { "content-type": "application/json", ...Object.fromEntries(given) });
     this.finish(dump(value));
   }
 

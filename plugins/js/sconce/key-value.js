@@ -39,7 +39,7 @@ export { remove as delete };
  * @returns {boolean}
  */
 export function compareAndSwap(key, expected, value, ttlMs) {
-  const both = [expected, value].map((one) => (one === undefined ? one : bytes(one)));
+  const both = [expected, value].map((one) => (one == null ? undefined : bytes(one)));
   return call(host("keyValue"), "compareAndSwap", key, ...both, ttl(ttlMs));
 }
 
@@ -55,6 +55,7 @@ export function updateJson(key, change, ttlMs) {
   for (;;) {
     const old = get(key);
     const changed = change(old && JSON.parse(new TextDecoder().decode(old)));
+    if (changed instanceof Promise) throw new TypeError("`change` must not be async");
     if (compareAndSwap(key, old, dump(changed), ttlMs)) return changed;
   }
 }
@@ -71,6 +72,7 @@ export function* keys(prefix = "") {
 
 /** @param {number | undefined} ms */
 function ttl(ms) {
-  if (ms !== undefined && !(ms >= 0)) throw new RangeError(`expected milliseconds, found ${ms}`);
-  return ms === undefined ? ms : BigInt(Math.ceil(ms));
+  if (ms == null) return undefined;
+  if (!(ms >= 0)) throw new RangeError(`expected milliseconds, found ${ms}`);
+  return BigInt(Math.ceil(ms));
 }

@@ -72,7 +72,8 @@ class Response:
 
     def json(self, value: object, status: int = 200, headers: dict[str, str] | None = None) -> None:
         """Sends a whole JSON response. A route may return the value in place of this."""
-        self.start(status, {"content-type": "application/json", **(headers or {})})
+        given = {name.lower(): text for name, text in (headers or {}).items()}
+        self.start(status, {"content-type": "application/json", **given})
         self.finish(dump(value))
 
     def error(self, error: Error, body: object) -> None:

@@ -20,7 +20,11 @@ class Generation:
 
     def next(self) -> list[Event]:
         """Waits for at least one event. Returns none after `Finished`."""
-        return list(map(from_host, call(self.handle.next)))
+        return list(map(from_host, call(self.handle.next))) if self.handle else []
+
+    def cancel(self) -> None:
+        """Stops it, also within `interleave`. The end of the request does so too."""
+        self.handle = None
 
     def __iter__(self) -> Iterator[Event]:
         while events := self.next():
@@ -61,9 +65,14 @@ def render(model: Model, conversation: Conversation) -> list[Segment]:
 
 def interleave(generations: Sequence[Generation]) -> Iterator[tuple[int, Event]]:
     """The events of several generations as they come, each with its generation's index."""
-    handles = [generation.handle for generation in generations]
-    while (index := interface("inference").ready(handles)) is not None:
-        for event in generations[index].next():
+    numbered = list(enumerate(generations))
+    while True:
+        numbered = [(index, one) for index, one in numbered if one.handle]
+        ready = interface("inference").ready([one.handle for _, one in numbered])
+        if ready is None:
+            return
+        index, generation = numbered[ready]
+        for event in generation.next():
             yield index, event
 
 

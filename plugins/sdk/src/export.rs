@@ -112,6 +112,8 @@ impl<T: Api> handler::Guest for Export<T> {
                 Level::Warn,
                 &format!("the client was not told of a failure: {}", error.code),
             );
+            // Only a trap tells the host, and so the client, that the body is not whole.
+            std::process::abort();
         }
     }
 }

@@ -16,12 +16,10 @@ impl Request {
         Route::new(self.method(), self.path())
     }
 
-    /// The first header of this name, which must be in lower case.
+    /// The header of this name, which must be in lower case. Repeats are joined by commas.
     pub fn header(&self, name: &str) -> Option<String> {
-        self.headers()
-            .into_iter()
-            .find(|(key, _)| key == name)
-            .map(|(_, value)| value)
+        let named = self.headers().into_iter().filter(|(key, _)| key == name);
+        (named.map(|(_, value)| value)).reduce(|all, value| all + ", " + &value)
     }
 
     /// The query's parameters, decoded, for [`Fields`](crate::Fields) to read. Each is a string,
@@ -93,11 +91,8 @@ impl Response {
         failure: impl Fn(&Error) -> String,
         produce: impl FnOnce() -> Result<()>,
     ) -> Result<()> {
-        let usual = [
-            ("content-type", content_type),
-            ("cache-control", "no-cache"),
-        ];
-        headers.extend(usual.map(|(name, value)| (name.to_owned(), value.to_owned())));
+        add_if_absent(&mut headers, "content-type", content_type);
+        add_if_absent(&mut headers, "cache-control", "no-cache");
         self.start(200, &headers)?;
         self.on_abort(failure(&Error::stopped()).as_bytes());
 
@@ -116,11 +111,17 @@ impl Response {
         mut headers: Vec<(String, String)>,
         body: &str,
     ) -> Result<()> {
-        headers.push(("content-type".to_owned(), "application/json".to_owned()));
+        add_if_absent(&mut headers, "content-type", "application/json");
         self.start(status, &headers)?;
         let mut pieces = body.as_bytes().chunks(WRITE_BYTES);
         let last = pieces.next_back().unwrap_or_default();
         pieces.try_for_each(|piece| self.write(piece))?;
         self.finish(last)
+    }
+}
+
+fn add_if_absent(headers: &mut Vec<(String, String)>, name: &str, value: &str) {
+    if !(headers.iter()).any(|(given, _)| given.eq_ignore_ascii_case(name)) {
+        headers.push((name.to_owned(), value.to_owned()));
     }
 }

@@ -6,6 +6,17 @@ pub use crate::bindings::api::sconce::plugin::key_value::{
     compare_and_swap, delete, get, keys, set,
 };
 
+/// Every key that starts with `prefix`, in order.
+pub fn all_keys(prefix: &str) -> Result<Vec<String>> {
+    let mut all: Vec<String> = Vec::new();
+    loop {
+        match keys(prefix, all.last().map(String::as_str), u32::MAX)? {
+            more if more.is_empty() => return Ok(all),
+            more => all.extend(more),
+        }
+    }
+}
+
 /// The value of a key that holds JSON; null if it is absent.
 pub fn get_json(key: &str) -> Result<Value> {
     parse(get(key)?.as_deref())

@@ -8,7 +8,7 @@ mod output;
 mod tag;
 pub mod testing;
 
-use sconce_sdk::{Fields, Model, Result, Value, json};
+use sconce_sdk::{Fields, Model, Result, Value};
 
 pub use calls::CallSyntax;
 pub use channels::Channels;
@@ -32,7 +32,5 @@ pub fn per_model<T>(
     let Some(Value::Object(_)) = config.get(key) else {
         return read(config, key);
     };
-    let description = json::object(&model.describe())?;
-    let name = Fields::new(&description).require("name", Fields::string)?;
-    read(&config.require(key, Fields::object)?, name)
+    read(&config.require(key, Fields::object)?, &model.name())
 }

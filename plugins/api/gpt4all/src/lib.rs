@@ -81,9 +81,8 @@ fn send_stream(response: &Response, mut body: Value, generations: &[Generation])
         failure: |error| sse::data(&json!({ "detail": error.message }).to_string()),
     };
     stream.send(response, || {
-        let all: Vec<_> = generations.iter().collect();
-        while let Some(index) = inference::ready(&all).map(|index| index as usize) {
-            for event in all[index].next()? {
+        while let Some((index, events)) = inference::next_of(generations)? {
+            for event in events {
                 if let Event::Delta(Delta::Text(text)) = event {
                     body["choices"] = json!([choice(&text, index, "")]);
                     response.write(sse::data(&body.to_string()).as_bytes())?;

@@ -74,18 +74,7 @@ pub fn read(folder: &str) -> Result<Option<Vec<u8>>> {
 
 /// False if there was nothing.
 pub fn remove(folder: &str) -> Result<bool> {
-    let pieces = keys(folder)?;
+    let pieces = key_value::all_keys(folder)?;
     pieces.iter().try_for_each(|key| key_value::delete(key))?;
     Ok(!pieces.is_empty())
-}
-
-/// Every key that starts with `prefix`, in order.
-pub fn keys(prefix: &str) -> Result<Vec<String>> {
-    let mut all: Vec<String> = Vec::new();
-    loop {
-        match key_value::keys(prefix, all.last().map(String::as_str), u32::MAX)? {
-            more if more.is_empty() => return Ok(all),
-            more => all.extend(more),
-        }
-    }
 }

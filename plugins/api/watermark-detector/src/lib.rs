@@ -21,7 +21,7 @@ impl Api for Detector {
         let text = fields
             .require("text", Fields::string)?
             .replace("\r\n", "\n");
-        let model = inference::open(fields.string("model")?)?;
+        let model = inference::open_for("generate", fields.string("model")?)?;
         let evidence = list.examine(&model.tokenize(&[Segment::Text(text)])?);
         let p_value = evidence.p_value();
         let verdict = json!({

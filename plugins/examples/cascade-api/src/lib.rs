@@ -16,7 +16,7 @@ impl Api for Cascade {
         let body = request.json()?;
         let body = Fields::new(&body);
         let conversation = Conversation::new(body.require("messages", Fields::messages)?);
-        let options = json!(body.except(&["messages"]));
+        let options = json!(body.except(&["messages", "prompt_logprobs"]));
 
         // This asks for the probability of each drawn token, with no alternatives.
         let mut scored = options.clone();

@@ -20,10 +20,9 @@ impl Sampler for Standard {
         for stage in settings.stages() {
             match stage {
                 // Only the host knows which token ids exist.
-                Stage::Bias(biases) => plan.bias(&biases).map_err(|error| {
-                    let message = format!("`logit_bias`: {}", error.message);
-                    sconce_sdk::Error { message, ..error }.with("param", "logit_bias")
-                }),
+                Stage::Bias(biases) => plan
+                    .bias(&biases)
+                    .map_err(|error| error.about("logit_bias")),
                 Stage::RepetitionPenalty(factor, window) => plan.repetition_penalty(factor, window),
                 Stage::FrequencyPenalty(each, once) => plan.frequency_penalty(each, once),
                 Stage::Temperature(value) => plan.temperature(value),

@@ -52,6 +52,7 @@ impl Api for Faulty {
 fn misbehave(fault: &str, body: &Value, response: &Response) -> Result<()> {
     match fault {
         "no-response" => return Ok(()),
+        "error" => return Err(Error::internal("as promised")),
         "print-and-panic" => {
             for (key, stream) in [("stdout", get_stdout()), ("stderr", get_stderr())] {
                 let text = body[key].as_str().unwrap_or_default();

@@ -61,6 +61,7 @@ route("POST /try/{what}", async (request, response) => {
     case "count":
       keyValue.set("gone", "x", 60_000);
       keyValue.delete("gone");
+      keyValue.set("stays", "x", null);
       return [keyValue.updateJson("n", (n) => (n ?? 0) + 1), ...keyValue.keys()];
     case "fetch": {
       const reply = outbound.send("POST", body.require("url", "string"), { json: { a: "é" } });
@@ -75,6 +76,15 @@ route("POST /try/{what}", async (request, response) => {
     }
     case "chats":
       return chats(body);
+    case "cancel": {
+      const both = [0, 1].map(() => inference.complete(inference.open(), [text("Hi")]));
+      let [dropped, ended] = [null, []];
+      for (const [index, event] of inference.interleave(both)) {
+        both[(dropped ??= 1 - index)].cancel();
+        if (event.type === "finished") ended.push(index === dropped);
+      }
+      return response.json(ended, 200, { "Content-Type": "application/x-own" });
+    }
     case "vectors": {
       const model = inference.open("vectors");
       const [{ values }] = inference.embed(model, [[text("a")]]);

@@ -7,6 +7,7 @@ from faults import explode
 from sconce import (
     Conversation,
     Error,
+    Finished,
     Message,
     Text,
     context,
@@ -72,6 +73,7 @@ def attempt(request, response):
         case "count":
             key_value.set("gone", "x", ttl_ms=60_000)
             key_value.delete("gone")
+            key_value.set("stays", "x", None)
             return [key_value.update_json("n", lambda n: (n or 0) + 1), *key_value.keys()]
         case "fetch":
             reply = outbound.send("POST", body.require("url", str), json={"a": "é"})
@@ -84,6 +86,15 @@ def attempt(request, response):
             return [job.error.code if job.error else job.result.decode() for job in ended]
         case "chats":
             return chats(body)
+        case "cancel":
+            both = [inference.complete(inference.open(), [Text("Hi")]) for _ in range(2)]
+            dropped, ended = None, []
+            for index, event in inference.interleave(both):
+                dropped = 1 - index if dropped is None else dropped
+                both[dropped].cancel()
+                if isinstance(event, Finished):
+                    ended.append(index == dropped)
+            response.json(ended, 200, {"Content-Type": "application/x-own"})
         case "vectors":
             model = inference.open("vectors")
             [(vector, _)] = inference.embed(model, [[Text("a")]])

@@ -149,7 +149,7 @@ fn errors(lines: &[Line]) -> Value {
 
 /// Oldest first.
 fn keys() -> Result<Vec<String>> {
-    let places = pieces::keys(record::PREFIX)?.into_iter();
+    let places = key_value::all_keys(record::PREFIX)?.into_iter();
     Ok(places
         .map(|mut place| place.split_off(record::PREFIX.len()))
         .collect())

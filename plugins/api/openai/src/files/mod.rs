@@ -61,7 +61,7 @@ pub fn upload(request: &Request) -> Result<Value> {
 
 /// `GET /v1/files`.
 pub fn list(query: &Object) -> Result<Value> {
-    let uploads = pieces::keys(PREFIX)?;
+    let uploads = key_value::all_keys(PREFIX)?;
     let uploads = uploads.iter().map(|key| key_value::get_json(key));
     let mut files: Vec<_> = uploads.collect::<Result<_>>()?;
     files.extend(batches::result_files()?);

@@ -48,7 +48,8 @@ impl ResponseRequest {
             .object("text")?
             .map(|text| text.object("format"))
             .transpose()?;
-        let mut options = Options::read(body, OWN, format.flatten())?;
+        let format = format.flatten().or(body.object("response_format")?);
+        let mut options = Options::read(body, OWN, format)?;
         let include = body.strings("include")?.unwrap_or_default();
         let alternatives = body
             .integer("top_logprobs", 0..=MAX_ALTERNATIVES)?

@@ -12,8 +12,8 @@ impl Api for Ask {
         let fields = Fields::new(&body);
         let question = Message::text("user", fields.require("question", Fields::string)?);
         let model = inference::open(fields.string("model")?)?;
-        // The whole body goes on as options, so `max_tokens` and every sampler's options just work.
-        let options = json!(body).to_string();
+        // The rest goes on as options, so `max_tokens` and every sampler's options just work.
+        let options = json!(fields.except(&["question", "model"])).to_string();
         let generation = inference::chat(&model, &Conversation::new(vec![question]), &options)?;
 
         EventStream::default().send(response, || {
