@@ -1,6 +1,7 @@
 //! The tokens so far, and the repeats that the next one could lengthen.
 
 use std::collections::{BTreeMap, BTreeSet};
+use std::iter::successors;
 
 use sconce_sdk::Token;
 
@@ -8,6 +9,12 @@ pub struct History {
     tokens: Vec<Token>,
     /// How many of them are searched.
     window: usize,
+    /// The fewest tokens that count as a repeat.
+    shortest: usize,
+    /// Where each pair of tokens last ended, or each token if one alone is a repeat.
+    latest: BTreeMap<(Option<Token>, Token), usize>,
+    /// For each token, where its pair ended before. Only at such places can a repeat end.
+    earlier: Vec<Option<usize>>,
     /// A repeat does not reach back over one of these.
     breakers: Vec<Vec<u8>>,
     /// The end of the text, in which a breaker may have begun.
@@ -19,11 +26,14 @@ pub struct History {
 }
 
 impl History {
-    pub fn new(window: usize, breakers: &[String]) -> Self {
+    pub fn new(window: usize, shortest: usize, breakers: &[String]) -> Self {
         let breakers = breakers.iter().filter(|breaker| !breaker.is_empty());
         Self {
             tokens: Vec::new(),
             window,
+            shortest: shortest.max(1),
+            latest: BTreeMap::new(),
+            earlier: Vec::new(),
             tail: Vec::new(),
             tail_limit: breakers.clone().map(String::len).max().unwrap_or(0),
             breakers: breakers
@@ -35,6 +45,9 @@ impl History {
     }
 
     pub fn push(&mut self, token: Token, bytes: &[u8]) {
+        let before = self.tokens.last().copied().filter(|_| self.shortest > 1);
+        let earlier = self.latest.insert((before, token), self.tokens.len());
+        self.earlier.push(earlier);
         self.tokens.push(token);
         self.since_breaker += 1;
         let start = self.tail.len();
@@ -52,16 +65,19 @@ impl History {
 
     /// Each token that has followed the last `shortest` or more tokens before, with the most that
     /// it has followed.
-    pub fn repeats(&self, shortest: usize) -> BTreeMap<Token, usize> {
+    pub fn repeats(&self) -> BTreeMap<Token, usize> {
         let mut repeats = BTreeMap::new();
-        let shortest = shortest.max(1);
-        if self.since_breaker < shortest {
+        if self.since_breaker < self.shortest {
             return repeats;
         }
+        let last = self.tokens.len() - 1;
+        let places = successors(self.earlier[last], |&place| self.earlier[place]);
         let tokens = &self.tokens[self.tokens.len().saturating_sub(self.window)..];
-        for (back, length) in suffix_matches(tokens).into_iter().enumerate().skip(1) {
+        let distances = places.map(|place| last - place);
+        let distances = distances.take_while(|&back| back < tokens.len());
+        for (back, length) in suffix_matches(tokens, distances) {
             let next = tokens[tokens.len() - back];
-            if length >= shortest && !self.exempt.contains(&next) {
+            if length >= self.shortest && !self.exempt.contains(&next) {
                 let longest = repeats.entry(next).or_insert(0);
                 *longest = length.min(self.since_breaker).max(*longest);
             }
@@ -70,27 +86,28 @@ impl History {
     }
 }
 
-/// For each distance from the end, how many of the tokens that end there equal those at the very
-/// end. It is the Z algorithm run backwards, so a text that loops takes no longer than another.
-fn suffix_matches(tokens: &[Token]) -> Vec<usize> {
+/// Each of the rising distances from the end, with how many of the tokens that end there equal
+/// those at the very end. It is the Z algorithm run backwards, so a text that loops is read once.
+fn suffix_matches(tokens: &[Token], distances: impl Iterator<Item = usize>) -> Vec<(usize, usize)> {
     let from_end = |back: usize| tokens[tokens.len() - 1 - back];
-    let mut lengths = vec![0; tokens.len()];
+    let mut matches: Vec<(usize, usize)> = Vec::new();
     // The match that reaches furthest back.
     let (mut start, mut end) = (0, 0);
-    for back in 1..tokens.len() {
-        let mut length = match back < end {
-            true => lengths[back - start].min(end - back),
-            false => 0,
+    for back in distances {
+        let mirror = matches.binary_search_by_key(&(back - start), |&(back, _)| back);
+        let mut length = match mirror {
+            Ok(mirror) if back < end => matches[mirror].1.min(end - back),
+            _ => 0,
         };
         while back + length < tokens.len() && from_end(length) == from_end(back + length) {
             length += 1;
         }
-        lengths[back] = length;
+        matches.push((back, length));
         if back + length > end {
             (start, end) = (back, back + length);
         }
     }
-    lengths
+    matches
 }
 
 #[cfg(test)]
@@ -99,10 +116,10 @@ mod tests {
 
     /// Each letter is a token.
     fn repeats(text: &str, window: usize, breaker: &str, shortest: usize) -> Vec<(char, usize)> {
-        let mut history = History::new(window, &[breaker.to_owned()]);
+        let mut history = History::new(window, shortest, &[breaker.to_owned()]);
         text.bytes()
             .for_each(|byte| history.push(byte.into(), &[byte]));
-        let repeats = history.repeats(shortest).into_iter();
+        let repeats = history.repeats().into_iter();
         repeats
             .map(|(token, length)| (token as u8 as char, length))
             .collect()
@@ -124,15 +141,17 @@ mod tests {
         for _ in 0..2000 {
             let letter = |_| rng.choice(['a', 'a', 'a', 'b', 'b', 'c', ':']).unwrap();
             let text: String = (0..30).map(letter).collect();
-            let unbroken = text.rsplit(':').next().unwrap();
+            let (window, shortest) = (rng.usize(1..60), rng.usize(1..5));
+            let searched = &text[text.len().saturating_sub(window)..];
+            let unbroken = searched.rsplit(':').next().unwrap();
             let longest = |next: char| {
                 let was_seen = |length: &usize| {
-                    text.contains(&format!("{}{next}", &unbroken[unbroken.len() - length..]))
+                    searched.contains(&format!("{}{next}", &unbroken[unbroken.len() - length..]))
                 };
-                Some((next, (2..=unbroken.len()).rfind(was_seen)?))
+                Some((next, (shortest..=unbroken.len()).rfind(was_seen)?))
             };
             let expected: Vec<_> = "abc".chars().filter_map(longest).collect();
-            assert_eq!(repeats(&text, 99, ":", 2), expected, "{text}");
+            assert_eq!(repeats(&text, window, ":", shortest), expected, "{text}");
         }
     }
 }

@@ -76,7 +76,7 @@ impl Sampler for Dry {
         }
         let window = u32::try_from(settings.window).unwrap_or(u32::MAX);
         let mut dry = Self {
-            history: History::new(window as usize, &settings.breakers),
+            history: History::new(window as usize, settings.allowed_length, &settings.breakers),
             model: turn.model(),
             settings,
         };
@@ -96,7 +96,7 @@ impl Sampler for Dry {
                 -(settings.multiplier * growth).min(MAX_PENALTY) as f32,
             )
         };
-        let repeats = self.history.repeats(settings.allowed_length);
+        let repeats = self.history.repeats();
         logits.bias(&Vec::from_iter(repeats.into_iter().map(bias)))?;
         Ok(true)
     }
