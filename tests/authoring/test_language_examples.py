@@ -182,7 +182,8 @@ def test_a_schema_holds_the_answer(client):
 def test_an_inline_image_is_in_the_prompt(client):
     image = types.Part.from_bytes(data=png(), mime_type="image/png")
     plain, seeing = (ask(client, "seer", parts) for parts in (["What?"], ["What?", image]))
-    assert seeing.usage_metadata.prompt_token_count == plain.usage_metadata.prompt_token_count + 40
+    # Its 40 tokens are on a line of their own.
+    assert seeing.usage_metadata.prompt_token_count == plain.usage_metadata.prompt_token_count + 41
 
 
 def test_models_are_listed(client):

@@ -292,7 +292,7 @@ def test_storage_is_a_grant_like_any_other(server):
         ({"tools": [{"type": "file_search"}]}, "tools[0].type"),
         ({"tools": [{"type": "web_search"}], "tool_choice": "required"}, "tool_choice"),
         ({"text": {"format": {"type": "yaml"}}}, "text.format.type"),
-        ({"response_format": {"type": "yaml"}}, "response_format.type"),
+        ({"extra_body": {"response_format": {"type": "yaml"}}}, "response_format.type"),
         ({"reasoning": {"effort": 1}}, "reasoning.effort"),
         ({"temperature": -1}, "temperature"),
     ],

@@ -41,8 +41,10 @@ CHOICES = {"AUTO": "auto", "VALIDATED": "auto", "ANY": "required", "NONE": "none
 def read_question(model: Model, body: Proto) -> tuple[Conversation, Json]:
     if "cachedContent" in body:
         raise body.error("cachedContent", "is not supported; prefixes are cached without it")
-    contents = body.objects("contents")
-    conversation = Conversation([message for one in contents for message in messages(one)])
+    conversation = Conversation([])
+    for content in body.objects("contents"):
+        for message in messages(content):
+            append(conversation.messages, message)
     if not conversation.messages:
         raise body.error("contents", "must have at least one part")
     if instructions := body.object("systemInstruction").objects("parts"):
@@ -54,6 +56,14 @@ def read_question(model: Model, body: Proto) -> tuple[Conversation, Json]:
     read_tools(body, conversation, options)
     read_thinking(config.object("thinkingConfig"), model, conversation, options)
     return conversation, options
+
+
+def append(history: list[Message], message: Message) -> None:
+    """Google's clients keep each chunk of a streamed reply as a content of its own."""
+    if history and history[-1].role == message.role == "assistant":
+        history[-1].parts += message.parts
+    else:
+        history.append(message)
 
 
 def messages(content: Proto) -> Iterator[Message]:
