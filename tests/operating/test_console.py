@@ -146,6 +146,7 @@ def test_options_reach_the_sampler_and_the_trace_shows_them(console):
     console.press("Trace")
     expect(console.card("Prompt")).to_contain_text("[system]Be brief.[user]Hi")
     expect(console.card("Sampling plan")).to_contain_text("standard · temperature0.35")
+    expect(console.card("Sampling plan")).to_contain_text("seed9007199254740993")
     expect(console.card("Timeline")).to_contain_text(re.compile("openai.*jinja.*prefill"))
 
 
@@ -429,6 +430,7 @@ def test_others_text_stays_text_and_fits_a_narrow_dark_screen(browser, server, t
         console.say(text, text[:250])
         check(console.reply.locator(".answer"))
         console.press("Trace")
+        expect(console.card("Timeline")).to_be_in_viewport(ratio=0.9)
         check(console.card("Prompt"))
         console.go("Metrics")
         check(console.field("Model"))

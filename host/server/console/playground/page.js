@@ -43,7 +43,11 @@ function build() {
     fields: settings.fields,
     isTraced: settings.isTraced,
     onTraced: trace.open,
-    showTrace: () => side.choose("Trace"),
+    showTrace() {
+      side.choose("Trace");
+      // On a narrow screen it is below the conversation.
+      side.element.scrollIntoView({ block: "nearest" });
+    },
   });
 
   async function findModels() {

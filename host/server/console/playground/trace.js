@@ -166,10 +166,11 @@ function timeline({ ms, plugins, generations }) {
 function generationParts({ prompt, tokens, plan, template, finish, withheld, ...counts }) {
   const absent = (/** @type {string} */ key) =>
     muted(withheld.includes(key) ? "Only the operator sees this. Sign in." : "None");
-  const valueOf = (/** @type {Stage} */ { key, value, withheld }) =>
-    [key, withheld ? "withheld" : value !== null && JSON.stringify(value)]
-      .filter(Boolean)
-      .join(" ");
+  const valueOf = (/** @type {Stage} */ { stage, key, value, withheld }) => {
+    // A seed is a number, which comes as a string to keep its 64 bits.
+    const written = stage === "seed" ? value : JSON.stringify(value);
+    return [key, withheld ? "withheld" : value !== null && written].filter(Boolean).join(" ");
+  };
   const stages = plan?.length
     ? facts(plan.map((each) => [`${each.plugin} · ${each.stage}`, code(valueOf(each))]))
     : absent("plan");
