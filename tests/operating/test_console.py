@@ -132,6 +132,9 @@ def test_reasoning_and_calls_are_apart_from_the_answer(console):
 
 
 def test_options_reach_the_sampler_and_the_trace_shows_them(console):
+    # A tenant's copy of a trace lacks the seed.
+    console.sign_in("Models")
+    console.go("Playground")
     console.field("System prompt").fill("Be brief.")
     console.field("Temperature").fill("0.35")
     console.field("Max tokens").fill("1")
