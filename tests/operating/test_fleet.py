@@ -1,5 +1,6 @@
 """Three replicas on PostgreSQL, behind nginx. `pytest -s` shows the figures."""
 
+import hashlib
 import json
 import os
 import signal
@@ -144,6 +145,39 @@ def test_a_plugin_and_each_change_to_it_reach_every_replica(door, replicas):
             lambda replica, expected=expected: text(replica, key) == expected,
         )
         print(f"\n{name}: on all replicas {seconds:.2f} s after the first", end="")
+
+
+@pytest.mark.parametrize("area", ["admin", "tenant"])
+def test_every_replica_has_compiled_a_large_plugin_before_any_serves_it(
+    door, replicas, database, area
+):
+    key = door.tenant(f"large-{area}", may_upload=True)
+    who = {"key": key} if area == "tenant" else {}
+    file = masking("large", "Hello") + custom_section(b"padding", bytes(1 << 20))
+    cached = f"cache/compiled*/{hashlib.sha256(file).hexdigest()}-*"
+    with ThreadPoolExecutor() as pool:
+        adding = pool.submit(replicas[0].ok, "POST", f"/{area}/plugins", file, **who)
+        until(lambda: text(replicas[0], key) == "* there." or (adding.done() and adding.result()))
+        assert all(any(replica.data.parent.glob(cached)) for replica in replicas)
+    until(lambda: {text(replica, key) for replica in replicas} == {"* there."})
+    door.ok("DELETE", f"/{area}/plugins/large", **who)
+
+    broken = file.replace(b"sconce:", b"nobody:")
+    assert door.call("POST", f"/{area}/plugins", broken, **who)[0] == 422
+    assert query(database, "SELECT COUNT(*) FROM upcoming_files") == "0"
+
+
+@pytest.mark.slow
+def test_a_plugin_in_python_reaches_every_replica(door, replicas, tmp_path):
+    sconce("plugin", "new", tmp_path / "snake", "--kind=api", "--lang=python").check_returncode()
+    file = Path(sconce("plugin", "build", tmp_path / "snake").stdout.strip()).read_bytes()
+    key = door.tenant("snake")
+    seconds = spread(
+        replicas,
+        lambda: door.ok("POST", "/admin/plugins", file),
+        lambda replica: replica.call("POST", "/snake/ask", {"question": "Hi"}, key)[0] == 200,
+    )
+    print(f"\nadd, in Python: on all replicas {seconds:.2f} s after the first", end="")
 
 
 def test_grants_mounts_canaries_and_own_plugins_are_shared(door, replicas):

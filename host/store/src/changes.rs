@@ -13,6 +13,8 @@ pub enum Changed {
     Key,
     /// One owner's live records.
     Live,
+    /// The plugins that one owner is about to add.
+    Upcoming,
 }
 
 /// The last change to one thing. What it is now has to be read.
@@ -27,13 +29,14 @@ pub struct Change {
 }
 
 impl Changed {
-    const ALL: [Self; 3] = [Self::Tenant, Self::Key, Self::Live];
+    const ALL: [Self; 4] = [Self::Tenant, Self::Key, Self::Live, Self::Upcoming];
 
     fn name(self) -> &'static str {
         match self {
             Self::Tenant => "tenant",
             Self::Key => "key",
             Self::Live => "live",
+            Self::Upcoming => "upcoming",
         }
     }
 }

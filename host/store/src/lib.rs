@@ -19,6 +19,7 @@ mod store;
 mod tenants;
 #[cfg(test)]
 mod testing;
+mod upcoming;
 mod usage;
 mod values;
 
@@ -32,5 +33,6 @@ pub use postgres::Database;
 pub use replicas::{Beat, Heard};
 pub use store::{Store, now, random_hex};
 pub use tenants::{DEFAULT_TENANT, TenantRecord};
+pub use upcoming::UpcomingFile;
 pub use usage::{Counts, UsageBatch, UsageFilter, UsageKey};
 pub use values::{Expected, ValueSpace, ValueWrite, Written};

@@ -6,7 +6,10 @@ use sqlx::migrate::{MigrateError, Migration, MigrationType, Migrator};
 use crate::{Error, Result, Store};
 
 /// In order; the first is schema 1.
-const MIGRATIONS: &[&str] = &[include_str!("../migrations/0001_schema.sql")];
+const MIGRATIONS: &[&str] = &[
+    include_str!("../migrations/0001_schema.sql"),
+    include_str!("../migrations/0002_upcoming_files.sql"),
+];
 
 impl Store {
     /// Applies the steps that the store lacks, each in a transaction. PostgreSQL's advisory lock

@@ -107,11 +107,26 @@ impl Fleet {
         progress.heard = changes
             .last()
             .map_or(last, |change| change.number.max(last));
-        for change in changes.iter().filter(|change| change.kind == Changed::Live) {
+        for change in &changes {
             let owner = tenants.with_id(&change.id);
-            if owner.is_some() || change.id.is_empty() {
-                progress.loading.push(heard);
-                tokio::spawn(self.clone().load_plugins(app.clone(), owner, heard));
+            if owner.is_none() && !change.id.is_empty() {
+                continue;
+            }
+            let (fleet, app) = (self.clone(), app.clone());
+            match change.kind {
+                Changed::Live => {
+                    progress.loading.push(heard);
+                    tokio::spawn(fleet.load_plugins(app, owner, heard));
+                }
+                Changed::Upcoming => {
+                    let news = heard + 1..=change.number;
+                    tokio::spawn(async move {
+                        app.live
+                            .compile_upcoming(&fleet.id, owner.as_ref(), news)
+                            .await
+                    });
+                }
+                Changed::Tenant | Changed::Key => {}
             }
         }
         self.peers.urged.notify_one();

@@ -29,7 +29,7 @@ const RETRY_PAUSE: Duration = Duration::from_secs(1);
 /// This replica's part in its fleet.
 pub struct Fleet {
     /// New with each run.
-    id: String,
+    pub id: String,
     store: Store,
     /// The other replicas.
     pub peers: Arc<Peers>,

@@ -76,7 +76,8 @@ async fn no_table_or_column_is_forgotten() {
     let place = Place::sqlite();
     let query = sqlx::query_as(
         "SELECT t.name, c.name FROM sqlite_schema t, pragma_table_info(t.name) c
-         WHERE t.type = 'table' AND t.name NOT IN ('_sqlx_migrations', 'changes', 'counters', 'replicas')
+         WHERE t.type = 'table'
+         AND t.name NOT IN ('_sqlx_migrations', 'changes', 'counters', 'replicas', 'upcoming_files')
          ORDER BY 1, 2",
     );
     let found: Vec<(String, String)> = query.fetch_all(&place.open().await.reads).await.unwrap();

@@ -144,12 +144,7 @@ impl Live {
             canary,
             edit,
         } = new;
-        let sandbox = self.sandbox.clone();
-        let reading = tokio::task::spawn_blocking(move || {
-            let file = PluginFile::new(bytes.into(), "the file".to_owned(), sandbox.limits());
-            file.map(|file| Candidate::new(file, Source::Upload))
-        });
-        let mut candidate = reading.await.map_err(bad_plugin)?.map_err(bad_plugin)?;
+        let mut candidate = self.read_upload(bytes).await?;
         candidate.version.signatures = signatures;
         candidate.version.origin = origin;
         // A tenant's own has its place already.
@@ -281,6 +276,15 @@ impl Live {
         self.existing(&subject)?;
         let entry = self.change(&subject, Manner::Careful, edit).await?;
         Ok(PluginInfo::new(&subject, &entry))
+    }
+
+    pub(super) async fn read_upload(&self, bytes: Vec<u8>) -> Result<Candidate> {
+        let sandbox = self.sandbox.clone();
+        let reading = tokio::task::spawn_blocking(move || {
+            let file = PluginFile::new(bytes.into(), "the file".to_owned(), sandbox.limits());
+            file.map(|file| Candidate::new(file, Source::Upload))
+        });
+        reading.await.map_err(bad_plugin)?.map_err(bad_plugin)
     }
 
     pub(super) fn existing(&self, subject: &Subject) -> Result<Arc<super::Entry>> {

@@ -8,6 +8,7 @@ mod record;
 mod report;
 mod settings;
 mod trust;
+mod upcoming;
 
 use std::sync::Arc;
 
@@ -113,7 +114,8 @@ impl Live {
                 self.try_out(subject, &entry, &before, &models).await?;
                 Ok(Arc::new(entry))
             };
-            let prepared: Result<_> = prepared.await;
+            let prepared = self.along_with_the_fleet(subject, manner.fresh(), prepared);
+            let prepared = prepared.await;
 
             let writing = self.writing.lock().await;
             let mut state = self.state();
