@@ -19,6 +19,7 @@ REAL = "HuggingFaceTB/SmolLM2-135M-Instruct"
 CLIENTS = 12
 TOKENS = 24
 MOST_GROWTH = 1.05
+TRACED_SHARE = 0.2
 SCRIPT = {
     "name": "script",
     "chat_template": "{% for message in messages %}{{ message.content }}{% endfor %}",
@@ -52,10 +53,7 @@ async def exchange(server: Server, key: str, model: str, dice: random.Random) ->
     """Sends one request, and says how it ended. One client in four leaves at some point."""
     path, fields = request(model, dice)
     body = json.dumps(fields).encode()
-    head = (
-        f"POST {path} HTTP/1.0\r\nAuthorization: Bearer {key}\r\nContent-Length: {len(body)}\r\n"
-        f"X-Sconce-Trace: {int(dice.random() < 0.2)}\r\n\r\n"
-    )
+    head = f"POST {path} HTTP/1.0\r\nAuthorization: Bearer {key}\r\nContent-Length: {len(body)}\r\n\r\n"
     reader, writer = await asyncio.open_connection("127.0.0.1", server.port)
     try:
         if dice.random() < 0.25:
@@ -71,14 +69,21 @@ async def exchange(server: Server, key: str, model: str, dice: random.Random) ->
     return "served"
 
 
-async def load(server: Server, files: list[bytes], script: Path, seconds: float) -> Counter[str]:
+def new_key(server: Server, tenant: str) -> str:
+    return str(admin(server, "POST", "keys", json.dumps({"tenant": tenant}).encode())["key"])
+
+
+async def load(
+    server: Server, files: list[bytes], script: Path, seconds: float, traced_share: float
+) -> Counter[str]:
     end, counts = time.monotonic() + seconds, Counter[str]()
 
     async def client(number: int) -> None:
         dice = random.Random(f"{number} {seconds}")
-        made = admin(server, "POST", "keys", json.dumps({"tenant": f"t{number % 3}"}).encode())
+        own, traced = new_key(server, f"t{number % 3}"), new_key(server, "traced")
         while time.monotonic() < end:
-            counts[await exchange(server, made["key"], "script" if number else REAL, dice)] += 1
+            key = traced if dice.random() < traced_share else own
+            counts[await exchange(server, key, "script" if number else REAL, dice)] += 1
             await asyncio.sleep(dice.random() * (0.3 if number else 6))
 
     def change() -> None:
@@ -112,7 +117,7 @@ def at_rest(server: Server) -> dict[str, float]:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--minutes", type=float, default=20)
-    parser.add_argument("--warm-up", type=float, default=2, help="in minutes")
+    parser.add_argument("--warm-up", type=float, default=4, help="in minutes")
     arguments = parser.parse_args()
     WORK.mkdir(parents=True, exist_ok=True)
     with tempfile.TemporaryDirectory(dir=WORK) as folder:
@@ -123,10 +128,12 @@ def main() -> None:
         with sconce(REAL, f"script:{script}", *flags, "--cache-dir", folder) as server:
             for tenant in range(3):
                 admin(server, "POST", "tenants", json.dumps({"name": f"t{tenant}"}).encode())
+            admin(server, "POST", "tenants", b'{"name": "traced", "trace_all": true}')
             files = [unseen("sconce_openai") for _ in range(FILES)]
-            asyncio.run(load(server, files, script, 60 * arguments.warm_up))
+            # Traces are kept for an hour, up to a limit for each tenant. The warm-up reaches it.
+            asyncio.run(load(server, files, script, 60 * arguments.warm_up, 1))
             before = at_rest(server)
-            counts = asyncio.run(load(server, files, script, 60 * arguments.minutes))
+            counts = asyncio.run(load(server, files, script, 60 * arguments.minutes, TRACED_SHARE))
             after = at_rest(server)
     print(json.dumps({**counts, "before": before, "after": after}, indent=2))
     allowed = {**before, "memory_mb": MOST_GROWTH * before["memory_mb"]}
