@@ -93,10 +93,18 @@ fn suffix_matches(tokens: &[Token], distances: impl Iterator<Item = usize>) -> V
     let mut matches: Vec<(usize, usize)> = Vec::new();
     // The match that reaches furthest back.
     let (mut start, mut end) = (0, 0);
+    // Where in `matches` the place at `back - start` is, which that match mirrors.
+    let mut mirror = 0;
     for back in distances {
-        let mirror = matches.binary_search_by_key(&(back - start), |&(back, _)| back);
-        let mut length = match mirror {
-            Ok(mirror) if back < end => matches[mirror].1.min(end - back),
+        while back < end
+            && matches
+                .get(mirror)
+                .is_some_and(|&(at, _)| at < back - start)
+        {
+            mirror += 1;
+        }
+        let mut length = match matches.get(mirror) {
+            Some(&(at, length)) if back < end && at == back - start => length.min(end - back),
             _ => 0,
         };
         while back + length < tokens.len() && from_end(length) == from_end(back + length) {
@@ -104,7 +112,7 @@ fn suffix_matches(tokens: &[Token], distances: impl Iterator<Item = usize>) -> V
         }
         matches.push((back, length));
         if back + length > end {
-            (start, end) = (back, back + length);
+            (start, end, mirror) = (back, back + length, 0);
         }
     }
     matches
