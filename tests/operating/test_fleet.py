@@ -168,13 +168,26 @@ def test_every_replica_has_compiled_a_large_plugin_before_any_serves_it(
 
 
 @pytest.mark.slow
-def test_a_plugin_in_python_reaches_every_replica(door, replicas, tmp_path):
+def test_a_plugin_in_python_reaches_every_replica_and_holds_up_no_change(
+    door, replicas, database, tmp_path
+):
     sconce("plugin", "new", tmp_path / "snake", "--kind=api", "--lang=python").check_returncode()
     file = Path(sconce("plugin", "build", tmp_path / "snake").stdout.strip()).read_bytes()
     key = door.tenant("snake")
+
+    def add():
+        with ThreadPoolExecutor() as pool:
+            adding = pool.submit(replicas[0].ok, "POST", "/admin/plugins", file)
+            ready = "SELECT ready FROM upcoming_files"
+            until(lambda: query(database, ready))
+            for turn, replica in enumerate(replicas):
+                replica.ok("PATCH", "/admin/plugins/rerank", {"enabled": turn == 2})
+            assert query(database, ready) == "0"
+            adding.result()
+
     seconds = spread(
         replicas,
-        lambda: door.ok("POST", "/admin/plugins", file),
+        add,
         lambda replica: replica.call("POST", "/snake/ask", {"question": "Hi"}, key)[0] == 200,
     )
     print(f"\nadd, in Python: on all replicas {seconds:.2f} s after the first", end="")

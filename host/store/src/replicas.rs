@@ -5,7 +5,7 @@ use tokio::time::timeout;
 
 use crate::changes::last_change;
 use crate::postgres::{ANSWER_TIME, Link, silence};
-use crate::{Error, Result, Store};
+use crate::{Error, Result, Store, upcoming};
 
 /// A replica counts as one of the fleet for this long after its last beat.
 const PRESENT_MILLIS: i64 = 10_000;
@@ -74,10 +74,10 @@ impl Store {
     pub async fn forget_replicas(&self) -> Result<()> {
         self.in_time(async move {
             let mut db = self.writes.acquire().await?;
-            let before = self.clock(&mut db).await? - FORGOTTEN_MILLIS;
+            let now = self.clock(&mut db).await?;
             let query = sqlx::query("DELETE FROM replicas WHERE seen_at_millis < $1");
-            query.bind(before).execute(&mut *db).await?;
-            Ok(())
+            query.bind(now - FORGOTTEN_MILLIS).execute(&mut *db).await?;
+            upcoming::drop_abandoned(&mut db, now).await
         })
         .await
     }

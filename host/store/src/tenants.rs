@@ -96,7 +96,8 @@ impl Store {
             for sql in [
                 "DELETE FROM changes WHERE kind = 'key'
                      AND id IN (SELECT id FROM api_keys WHERE tenant_id = $1)",
-                "DELETE FROM changes WHERE kind = 'live' AND id = $1",
+                "DELETE FROM changes WHERE kind IN ('live', 'upcoming') AND id = $1",
+                "DELETE FROM upcoming_files WHERE owner = $1",
                 "DELETE FROM tenants WHERE id = $1",
             ] {
                 sqlx::query(sql).bind(id).execute(&mut *db).await?;

@@ -2,6 +2,8 @@
 
 use std::ops::RangeInclusive;
 
+use sqlx::AnyConnection;
+
 use crate::changes::{commit_change, last_change};
 use crate::{Changed, Result, Store};
 
@@ -28,10 +30,7 @@ impl Store {
         self.in_time(async move {
             let mut db = self.begin_change().await?;
             let now = self.clock(&mut db).await?;
-            sqlx::query("DELETE FROM upcoming_files WHERE announced_at_millis < $1")
-                .bind(now - ABANDONED_MILLIS)
-                .execute(&mut *db)
-                .await?;
+            drop_abandoned(&mut db, now).await?;
             sqlx::query(
                 "INSERT INTO upcoming_files
                  (number, owner, replica, announced_at_millis, ready, signatures, bytes)
@@ -80,12 +79,11 @@ impl Store {
         self.write_upcoming(sql, number).await
     }
 
-    /// How many have said so.
-    pub async fn replicas_ready_for(&self, number: i64) -> Result<i64> {
+    /// How many have said so, unless the file has been withdrawn.
+    pub async fn replicas_ready_for(&self, number: i64) -> Result<Option<i64>> {
         self.in_time(async move {
             let query = sqlx::query_scalar("SELECT ready FROM upcoming_files WHERE number = $1");
-            let ready = query.bind(number).fetch_optional(&self.reads).await?;
-            Ok(ready.unwrap_or(0))
+            Ok(query.bind(number).fetch_optional(&self.reads).await?)
         })
         .await
     }
@@ -103,6 +101,15 @@ impl Store {
         })
         .await
     }
+}
+
+pub(crate) async fn drop_abandoned(db: &mut AnyConnection, now_millis: i64) -> Result<()> {
+    let query = sqlx::query("DELETE FROM upcoming_files WHERE announced_at_millis < $1");
+    query
+        .bind(now_millis - ABANDONED_MILLIS)
+        .execute(db)
+        .await?;
+    Ok(())
 }
 
 #[cfg(test)]
@@ -133,14 +140,24 @@ mod tests {
 
         store.mark_ready_for(1).await.unwrap();
         store.mark_ready_for(1).await.unwrap();
-        assert_eq!(store.replicas_ready_for(1).await.unwrap(), 2);
-        assert_eq!(store.replicas_ready_for(2).await.unwrap(), 0);
+        assert_eq!(store.replicas_ready_for(1).await.unwrap(), Some(2));
+        assert_eq!(store.replicas_ready_for(2).await.unwrap(), Some(0));
         store.withdraw_file(1).await.unwrap();
+        assert_eq!(store.replicas_ready_for(1).await.unwrap(), None);
         assert_eq!(seen("b", "", 1..=9).await, [(2, file())]);
 
         let age = sqlx::query("UPDATE upcoming_files SET announced_at_millis = 0");
         age.execute(&store.writes).await.unwrap();
         store.announce_file("a", "", file()).await.unwrap();
         assert_eq!(seen("b", "", 1..=9).await, [(3, file())]);
+
+        let owner = store
+            .add_tenant("t", serde_json::json!({}))
+            .await
+            .unwrap()
+            .id;
+        let number = store.announce_file("a", &owner, file()).await.unwrap();
+        store.remove_tenant(&owner).await.unwrap();
+        assert_eq!(store.replicas_ready_for(number).await.unwrap(), None);
     }
 }

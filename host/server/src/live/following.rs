@@ -27,7 +27,7 @@ impl Followers {
         self.turns.lock().remove(tenant.id());
     }
 
-    pub fn turn_of(&self, owner: &str) -> Arc<tokio::sync::Mutex<()>> {
+    fn turn_of(&self, owner: &str) -> Arc<tokio::sync::Mutex<()>> {
         self.turns
             .lock()
             .entry(owner.to_owned())

@@ -20,7 +20,7 @@ const LARGE_BYTES: usize = 512 << 10;
 
 /// The longest that a replica waits for the others once it is ready itself, and how often it looks.
 const PATIENCE: Duration = Duration::from_secs(30);
-const PAUSE: Duration = Duration::from_millis(50);
+const PAUSE: Duration = Duration::from_millis(100);
 
 impl Live {
     /// Runs `loading`, while the other replicas compile the file that it brings.
@@ -57,7 +57,7 @@ impl Live {
 
     /// It does not count on a replica that has come or gone since the announcement.
     async fn wait_for_others(&self, fleet: &Fleet, number: i64, replicas_then: u64) {
-        while let Ok(ready) = self.access.store.replicas_ready_for(number).await
+        while let Ok(Some(ready)) = self.access.store.replicas_ready_for(number).await
             && ready as u64 + 1 < replicas_then.min(fleet.peers.replicas())
         {
             sleep(PAUSE).await;
@@ -65,6 +65,7 @@ impl Live {
     }
 
     /// Compiles, into the cache, the files that other replicas announced for an owner in `changes`.
+    /// It holds no lock, so that a rollback or a revoked grant need not wait for it.
     pub async fn compile_upcoming(
         &self,
         replica: &str,
@@ -72,11 +73,17 @@ impl Live {
         changes: RangeInclusive<i64>,
     ) -> Result<()> {
         let (store, owner) = (&self.access.store, tenant.map_or("", |tenant| tenant.id()));
-        let _turn = self.followers.turn_of(owner).lock_owned().await;
         for (number, file) in store.upcoming_files(replica, owner, changes).await? {
-            // A fault is met again, and reported, if the plugin is added.
-            let _ = self.compile_ahead(tenant, file).await;
-            store.mark_ready_for(number).await?;
+            let withdrawal = async {
+                while let Ok(Some(_)) = store.replicas_ready_for(number).await {
+                    sleep(PAUSE).await;
+                }
+            };
+            tokio::select! {
+                // A fault is met again, and reported, if the plugin is added.
+                _ = self.compile_ahead(tenant, file) => store.mark_ready_for(number).await?,
+                () = withdrawal => {}
+            }
         }
         Ok(())
     }
