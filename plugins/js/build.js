@@ -16,6 +16,10 @@ import { SourceMap, createRequire } from "node:module";
 import { dirname, join, relative, resolve, sep } from "node:path";
 import { fileURLToPath, pathToFileURL } from "node:url";
 
+import { placeAt } from "./sconce/places.js";
+
+/** @import { Places } from "./sconce/places.js" */
+
 const [tools, project, output, ...worlds] = process.argv.slice(2);
 const helpers = dirname(fileURLToPath(import.meta.url));
 const work = join(helpers, "../js-build");
@@ -111,34 +115,43 @@ async function bundle() {
 }
 
 /**
- * For each line of the bundle, the file and line that it came from, unless that is one of ours.
  * @param {{ code: string, map: any }} bundled
+ * @returns {Places}
  */
 function placesOf({ code, map }) {
   const entries = new SourceMap(JSON.parse(map.toString()));
-  return code.split("\n").map((line, index) => {
-    const entry = entries.findEntry(index, Math.max(line.search(/\S/), 0));
-    if (!("originalSource" in entry) || !entry.originalSource) return "";
-    const file = resolve(work, entry.originalSource);
-    return file.startsWith(dirname(helpers) + sep)
-      ? ""
-      : `${relative(project, file)}:${entry.originalLine + 1}`;
+  const { sources } = entries.payload;
+  const nameOf = (/** @type {string} */ file) =>
+    file.startsWith(dirname(helpers) + sep) ? "" : relative(project, file);
+  const names = new Map(sources.map((source) => [source, nameOf(resolve(work, source))]));
+  return code.split("\n").map((text, line) => {
+    /** @type {Places[number]} */
+    const starts = [];
+    for (const { index: column } of text.matchAll(/[\w$]+|\S/g)) {
+      const entry = entries.findEntry(line, column);
+      if (!("originalSource" in entry)) continue;
+      const name = names.get(entry.originalSource);
+      const place = name ? `${name}:${entry.originalLine + 1}` : "";
+      if (place !== starts.at(-1)?.[1]) starts.push([column, place]);
+    }
+    return starts;
   });
 }
 
 /**
  * Words what jco said in the author's terms.
  * @param {string} said
- * @param {string[]} places
+ * @param {Places} places
  */
 function explain(said, places) {
   if (said.includes("You cannot call arbitrary imported functions")) {
     return "Code outside a function runs at build, where there are no timers and no `crypto`. Move it into a function.";
   }
   const [, message, stack] = /bundle\.js:\d+:\d+ ([^]*?)\nStack:\n([^]*)/.exec(said) ?? [];
+  const inBundle = /\S*bundle\.js:(\d+):(\d+)/g;
   if (!message)
-    return said.replace(/\S*bundle\.js:(\d+):\d+/g, (place, line) => places[line - 1] || place);
-  const frames = [...stack.matchAll(/bundle\.js:(\d+):/g)].map(([, line]) => places[+line - 1]);
+    return said.replace(inBundle, (place, line, column) => placeAt(places, line, column) || place);
+  const frames = [...stack.matchAll(inBundle)].map(([, line, at]) => placeAt(places, line, at));
   return [message, ...frames.filter(Boolean).map((place) => `  at ${place}`)].join("\n");
 }
 
@@ -153,7 +166,7 @@ const { rewriteUnicodePropertyEscapes } = await import(
   pathToFileURL(join(jco, "engine-compat.js")).href
 );
 const code = rewriteUnicodePropertyEscapes(bundled.code) ?? bundled.code;
-const source = `${code}\nglobalThis.sconcePlaces = ${JSON.stringify(places.join("\n"))};\n`;
+const source = `${code}\nglobalThis.sconcePlaces = ${JSON.stringify(JSON.stringify(places))};\n`;
 writeFileSync(join(work, "bundle.js"), source);
 
 // No two builds give the same bytes, so a needless one would also be compiled anew.

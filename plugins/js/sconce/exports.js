@@ -10,6 +10,7 @@ import { bytes, errorFrom, state } from "./host.js";
 import { Request, Response } from "./http.js";
 import { dump } from "./json.js";
 import { Model } from "./model.js";
+import { placeAt } from "./places.js";
 import { ROUTES, dispatch, normalized } from "./routes.js";
 
 /** @type {Record<string, string>} */
@@ -194,13 +195,12 @@ function reported(thrown) {
  * @param {any} thrown
  */
 function describe(thrown) {
-  // build.js adds, for each line of the bundle, the place that it came from.
-  const places = /** @type {any} */ (globalThis).sconcePlaces.split("\n");
-  const frames = String(thrown?.stack).matchAll(/^(?:.*\*)?(.*)@.*bundle\.js:(\d+):\d+$/gm);
-  const lines = [...frames]
-    .filter(([, , line]) => places[+line - 1])
-    .map(
-      ([, name, line]) => `  at ${places[+line - 1]}${/^[\w$#]+$/.test(name) ? ` in ${name}` : ""}`,
-    );
+  // build.js adds them, as text, which costs nothing until there is an exception.
+  const places = JSON.parse(/** @type {any} */ (globalThis).sconcePlaces);
+  const frames = String(thrown?.stack).matchAll(/^(?:.*\*)?(.*)@.*bundle\.js:(\d+):(\d+)$/gm);
+  const lines = [...frames].flatMap(([, name, line, column]) => {
+    const place = placeAt(places, line, column);
+    return place ? [`  at ${place}${/^[\w$#]+$/.test(name) ? ` in ${name}` : ""}`] : [];
+  });
   return [String(thrown).slice(0, 2000), ...lines.slice(0, 20)].join("\n");
 }
